@@ -1,0 +1,1 @@
+"""Labelled face morphs at scale, for building and testing morphing-attack defences."""

@@ -1,0 +1,1 @@
+"""From users' files to aligned faces, splits and pairs."""

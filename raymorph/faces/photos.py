@@ -1,0 +1,88 @@
+"""Finding photos in a folder and reading each as upright 8-bit RGB."""
+
+import bz2
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from raymorph.errors import UserError, first_line
+
+MAX_PIXELS = 120_000_000
+LONGEST_SIDE = 2048  # Larger photos are reduced on reading.
+FORMATS = ("JPEG", "PNG", "PPM", "BMP", "TIFF", "WEBP", "GIF", "JPEG2000", "AVIF")
+# HEIC cannot be read, but it is listed so that such a photo becomes a reject instead of vanishing.
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".pgm", ".ppm", ".pnm", ".bmp", ".tif", ".tiff", ".webp", ".gif"}
+    | {".jp2", ".avif", ".heic", ".heif"}
+)
+
+
+class Unusable(Exception):
+    """One photo cannot be used. The message is its reason in `rejects/`."""
+
+
+def photo_stem(name: str) -> str:
+    """A file name without its image suffixes, such as `.JPG` or `.ppm.bz2`."""
+    path = Path(name[:-4] if name.lower().endswith(".bz2") else name)
+    return path.stem if path.suffix.lower() in SUFFIXES else Path(name).name
+
+
+def find_photos(folder: Path) -> list[str]:
+    """Sorted paths relative to `folder`. Hidden files, archive litter and raymorph workspaces are passed over."""
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder; name the folder that holds the photos")
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    found: list[str] = []
+    for here, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        ancestors = {parent.resolve() for parent in (Path(here), *Path(here).parents)}
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith((".", "__MACOSX"))
+            and Path(here, name).resolve() not in ancestors  # a link that leads in a circle
+            and not Path(here, name, "workspace.json").exists()
+        ]
+        names = [name for name in files if not name.startswith(".") and photo_stem(name) != name]
+        found += [Path(here, name).relative_to(folder).as_posix() for name in names]
+    if not found:
+        raise UserError(f"{folder} holds no photos (JPEG, PNG, PGM, PPM, BMP, TIFF, WebP); name a folder that does")
+    for source in found:
+        if source != source.encode(errors="replace").decode():
+            raise UserError(f"the name {ascii(source)} in {folder} is not UTF-8; rename it")
+    return sorted(found)
+
+
+def read_photo(path: Path) -> Image.Image:
+    too_large = Unusable(f"larger than {MAX_PIXELS // 10**6} megapixels")
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            bz2.open(path) if path.suffix.lower() == ".bz2" else path.open("rb") as file,
+        ):
+            opened = Image.open(file, formats=FORMATS)
+            if opened.width * opened.height > MAX_PIXELS:
+                raise too_large
+            photo = _rgb(ImageOps.exif_transpose(opened))
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except Image.UnidentifiedImageError:
+        raise Unusable("empty file" if path.stat().st_size == 0 else "not in a readable image format") from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise Unusable(f"damaged file: {first_line(error)}") from None
+    photo.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    photo.info.clear()  # Colour profiles and camera data must not travel into the crop.
+    return photo
+
+
+def _rgb(photo: Image.Image) -> Image.Image:
+    if photo.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white
+        photo = Image.fromarray((np.asarray(photo, np.float32) / 257).round().clip(0, 255).astype(np.uint8))
+    if photo.has_transparency_data:
+        photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
+    return photo.convert("RGB")

@@ -1,0 +1,1 @@
+"""Networks that encode faces into latents and decode latents into faces."""

@@ -1,0 +1,80 @@
+"""Frozen networks, and the rewrite that makes them compute the same function faster."""
+
+import copy
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from raymorph.hardware import computing_in
+
+
+class UpConv(nn.Conv2d):
+    """Nearest-neighbour doubling, then a 3×3 convolution."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 3, padding=1, bias=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.training:
+            return F.conv_transpose2d(input, self.transposed_kernel(), self.bias, stride=2, padding=1)
+        return super().forward(F.interpolate(input, scale_factor=2))
+
+    def transposed_kernel(self) -> Tensor:
+        """The 4×4 kernel of a stride-2 transposed convolution that gives the same result for 4/9 of the work."""
+        k = F.pad(self.weight, (1, 1, 1, 1))
+        return (k[..., 1:, 1:] + k[..., 1:, :-1] + k[..., :-1, 1:] + k[..., :-1, :-1]).flip(2, 3).transpose(0, 1)
+
+    def transposed(self) -> nn.ConvTranspose2d:
+        layer = nn.ConvTranspose2d(self.in_channels, self.out_channels, 4, 2, 1, bias=False, device="meta")
+        layer.weight, layer.bias = nn.Parameter(self.transposed_kernel().detach().contiguous()), self.bias
+        return layer
+
+
+class _InFloat32(nn.Module):
+    """For strided depthwise convolutions, whose bfloat16 gradient has no fast CPU kernel (20 times slower)."""
+
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self.layer = layer.float()
+
+    def forward(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            return self.layer(x.float()).to(x.dtype)
+
+
+class Frozen(nn.Module):
+    """A network that never learns, whatever mode a parent module is put in. It returns the type it is given."""
+
+    def __init__(self, network: nn.Module, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        self.network, self.compute_dtype = network.eval().requires_grad_(False), dtype
+        self.training = False
+
+    def train(self, mode: bool = True) -> "Frozen":
+        return self
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        with computing_in(self.compute_dtype, inputs.device):
+            return self.network(inputs).to(inputs.dtype)
+
+    def fast(self, dtype: torch.dtype) -> "Frozen":
+        """A copy with BatchNorm folded away, upsampling fused, channels last, and weights held in `dtype`."""
+        network = copy.deepcopy(self.network)
+        chains = [module for module in network.modules() if isinstance(module, nn.Sequential)]
+        for chain in chains:
+            for index, (layer, following) in enumerate(pairwise(list(chain))):
+                if isinstance(layer, nn.Conv2d) and isinstance(following, nn.BatchNorm2d):
+                    fused = fuse_conv_bn_eval(layer, following)
+                    chain[index] = fused.transposed() if isinstance(fused, UpConv) else fused
+                    chain[index + 1] = nn.Identity()
+        for parent in list(network.modules()):
+            for name, layer in list(parent.named_children()):
+                if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
+                    layer.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+                strided_depthwise = isinstance(layer, nn.Conv2d) and layer.groups > 1 and layer.stride != (1, 1)
+                if strided_depthwise and dtype == torch.bfloat16 and next(layer.parameters()).is_cpu:
+                    setattr(parent, name, _InFloat32(layer))
+        return Frozen(network, dtype)

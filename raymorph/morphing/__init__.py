@@ -1,0 +1,1 @@
+"""The latent optimiser and the morphing methods built on it."""

@@ -1,0 +1,117 @@
+"""The one optimisation loop, and its update rules.
+
+Every sample in a batch is its own problem with its own state, so its result does not depend on its neighbours.
+Nothing here reads a value back from the device.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+Objective = Callable[[Tensor], Tensor]
+"""Latents (N, ...) to one loss per sample (N,)."""
+
+
+class Rule(Protocol):
+    """Works on flat latents (N, D)."""
+
+    def propose(self, point: Tensor, loss: Tensor, gradient: Tensor) -> Tensor:
+        """The next point to try, given the loss and gradient at the last."""
+
+    def result(self) -> Tensor: ...
+
+
+def minimise(objective: Objective, start: Tensor, rule: Rule, passes: int) -> Tensor:
+    """Spends `passes` forward and backward passes. A sample whose loss is not finite at the start becomes NaN."""
+    point = start.flatten(1)
+    for _ in range(passes):
+        with torch.enable_grad():
+            point = point.detach().requires_grad_()
+            loss = objective(point.view_as(start))
+            (gradient,) = torch.autograd.grad(loss.sum(), point)
+        point = rule.propose(point.detach(), loss.detach(), gradient)
+    return rule.result().view_as(start) if passes else start
+
+
+class Adam:
+    """The paper's rule, with its β1 = 0.9 and β2 = 0.999. The result is the last point."""
+
+    def __init__(self, rate: float) -> None:
+        self.rate, self.count = rate, 0
+        self.mean = self.square = torch.tensor(0.0)
+
+    def propose(self, point: Tensor, loss: Tensor, gradient: Tensor) -> Tensor:
+        self.count += 1
+        self.mean = 0.9 * self.mean + 0.1 * gradient
+        self.square = 0.999 * self.square + 0.001 * gradient.square()
+        scale = (self.square / (1 - 0.999**self.count)).sqrt() + 1e-8
+        self.point = point - self.rate * self.mean / (1 - 0.9**self.count) / scale
+        return self.point
+
+    def result(self) -> Tensor:
+        return self.point
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(1, keepdim=True)
+
+
+class LBFGS:
+    """L-BFGS with one pass an iteration and no line search. The result is the best point seen.
+
+    A step that raises the loss is taken back and the sample's reach is halved, but the curvature that it
+    measured is kept, so no pass is wasted.
+    """
+
+    MEMORY = 30
+
+    def __init__(self, reach: float) -> None:
+        """`reach` is the longest step, as a root mean square over the latent's coordinates."""
+        self.longest = reach
+        self.history: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=self.MEMORY)
+        self.best: tuple[Tensor, Tensor, Tensor] | None = None
+
+    def propose(self, point: Tensor, loss: Tensor, gradient: Tensor) -> Tensor:
+        loss = loss[:, None]
+        if self.best is None:
+            self.best = torch.where(loss.isfinite(), point, torch.nan), loss, gradient
+            self.reach = torch.full_like(loss, self.longest)
+            self.scale = self.longest / _rms(gradient)
+        else:
+            self._learn(self.best, point, loss, gradient)
+        point, _, gradient = self.best
+        step = self._newton_step(gradient)
+        return point - step * (self.reach / _rms(step)).clamp(max=1)
+
+    def _learn(self, best: tuple[Tensor, Tensor, Tensor], point: Tensor, loss: Tensor, gradient: Tensor) -> None:
+        s, y = point - best[0], gradient - best[2]
+        curvature = _dot(s, y)
+        convex = curvature > 1e-3 * (_dot(s, s) * _dot(y, y)).sqrt()  # false for NaN too
+        # A pair of zeros changes nothing in the recursion, so every sample can keep one history slot a pass.
+        self.history.append((s.where(convex, 0), y.where(convex, 0), (1 / curvature).where(convex, 0)))
+        self.scale = torch.where(convex, curvature / _dot(y, y), self.scale)
+        better = (loss < best[1]) & gradient.isfinite().all(1, keepdim=True)
+        self.reach = torch.where(better, (2 * self.reach).clamp(max=self.longest), _rms(s) / 2)
+        self.best = point.where(better, best[0]), loss.where(better, best[1]), gradient.where(better, best[2])
+
+    def _newton_step(self, gradient: Tensor) -> Tensor:
+        """The two-loop recursion: the estimated inverse Hessian times the gradient."""
+        step, shares = gradient, []
+        for s, y, rho in reversed(self.history):
+            shares.append(rho * _dot(s, step))
+            step = step - shares[-1] * y
+        step = self.scale * step
+        for s, y, rho in self.history:
+            step = step + (shares.pop() - rho * _dot(y, step)) * s
+        return step
+
+    def result(self) -> Tensor:
+        assert self.best is not None
+        return self.best[0]
+
+
+def _rms(vectors: Tensor) -> Tensor:
+    return vectors.square().mean(1, keepdim=True).sqrt().clamp(min=1e-12)

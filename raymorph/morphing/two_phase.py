@@ -1,0 +1,109 @@
+"""WALI's two-phase optimisation towards the worst case (section 3.4)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from raymorph.generators.generator import Generator
+from raymorph.hardware import resolve_precision
+from raymorph.morphing.optimiser import LBFGS, Adam, Objective, minimise
+from raymorph.recognition.system import System, worst_case
+from raymorph.settings import Generate
+from raymorph.views import MASTER, cut
+
+ADAM_RATE = 0.05
+LBFGS_REACH = 0.2
+PASSES = {"paper": (150, 150), "fast": (40, 40)}  # for a face, for a morph
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """Everything about the optimisation that changes its result."""
+
+    optimiser: str
+    face_passes: int
+    morph_passes: int
+    pixel_weight: float
+    precision: str
+
+    @classmethod
+    def of(cls, settings: Generate, device: torch.device) -> "Recipe":
+        face, morph = PASSES[settings.optimiser]
+        return cls(
+            optimiser=settings.optimiser,
+            face_passes=face if settings.face_passes is None else settings.face_passes,
+            morph_passes=morph if settings.morph_passes is None else settings.morph_passes,
+            pixel_weight=settings.pixel_weight,
+            precision="float32" if settings.optimiser == "paper" else resolve_precision(settings.precision, device),
+        )
+
+
+def default_batch(device: torch.device) -> int:
+    return 128 if device.type == "cuda" else 16
+
+
+@dataclass(frozen=True)
+class Inverted:
+    """Faces after phase 1: all that phase 2 needs of them."""
+
+    latents: Tensor
+    embeddings: list[Tensor]
+    """Of the photos themselves, one tensor for each system."""
+
+    def __getitem__(self, rows: Tensor | slice) -> "Inverted":
+        return Inverted(self.latents[rows], [embeddings[rows] for embeddings in self.embeddings])
+
+
+class TwoPhase:
+    """Targets and finished images always come from the plain networks; only the search may use the fast ones."""
+
+    def __init__(self, generator: Generator, systems: Sequence[tuple[System, float]], recipe: Recipe) -> None:
+        self.generator, self.recipe = generator, recipe
+        self.systems = [system for system, _ in systems]
+        self.weights = [weight / system.spread**2 for system, weight in systems]
+        self.search_decode, self.search_systems = generator.decode, self.systems
+        if recipe.optimiser == "fast":
+            dtype = getattr(torch, recipe.precision)
+            self.search_decode = generator.decode.fast(dtype)
+            self.search_systems = [system.fast(dtype) for system in self.systems]
+
+    def invert(self, masters: Tensor) -> Inverted:
+        """Phase 1 (eq. 14): a latent for each master crop that looks like it and is recognised as it."""
+        images = cut(masters, MASTER, self.generator.view, self.generator.size)
+        embeddings = [system(masters, MASTER) for system in self.systems]
+
+        def loss(latents: Tensor) -> Tensor:
+            decoded = self.search_decode(latents)
+            pixels = (decoded - images).square().mean((1, 2, 3))
+            return self.recipe.pixel_weight * pixels + self._distance(self.search_systems, decoded, embeddings)
+
+        return Inverted(self._minimise(loss, self.generator.encode(images), self.recipe.face_passes), embeddings)
+
+    def morph(self, a: Inverted, b: Inverted) -> Tensor:
+        """Phase 2 (eq. 15): from halfway between the latents to the image nearest the worst case."""
+        targets = self.worst_cases(a.embeddings, b.embeddings)
+
+        def loss(latents: Tensor) -> Tensor:
+            return self._distance(self.search_systems, self.search_decode(latents), targets)
+
+        return self.generator.decode(self._minimise(loss, (a.latents + b.latents) / 2, self.recipe.morph_passes))
+
+    def worst_cases(self, a: list[Tensor], b: list[Tensor]) -> list[Tensor]:
+        return [worst_case(*pair, system.comparator) for system, *pair in zip(self.systems, a, b, strict=True)]
+
+    def loss(self, images: Tensor, targets: list[Tensor]) -> Tensor:
+        """Eq. 15 for each of some finished images."""
+        return self._distance(self.systems, images, targets)
+
+    def _distance(self, systems: list[System], images: Tensor, targets: list[Tensor]) -> Tensor:
+        terms = [
+            weight * (system(images, self.generator.view) - target).square().sum(1)
+            for system, weight, target in zip(systems, self.weights, targets, strict=True)
+        ]
+        return torch.stack(terms).sum(0)
+
+    def _minimise(self, loss: Objective, start: Tensor, passes: int) -> Tensor:
+        rule = LBFGS(LBFGS_REACH) if self.recipe.optimiser == "fast" else Adam(ADAM_RATE)
+        return minimise(loss, start, rule, passes)

@@ -1,0 +1,1 @@
+"""Face recognition (FR) systems: frozen, differentiable, behind one interface."""

@@ -1,0 +1,81 @@
+"""The interface of every FR system: image to embedding, and how two embeddings compare."""
+
+import copy
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from raymorph.layers import Frozen
+from raymorph.views import View, cut
+
+Comparator = Literal["cosine", "euclidean"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """What a network expects to be given, and how its outputs compare."""
+
+    size: int
+    view: View
+    mean: tuple[float, float, float]
+    """Subtracted from pixels in 0–255, in the network's channel order."""
+    std: tuple[float, float, float]
+    channels: Literal["rgb", "bgr"] = "rgb"
+    comparator: Comparator = "cosine"
+    impostor_distance: float = 2**0.5
+    """The usual Euclidean distance between two people's embeddings; √2 for unrelated unit vectors."""
+
+
+class System(nn.Module):
+    """A frozen, differentiable FR system. Embeddings have unit length if the comparator is the cosine."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, description: Description) -> None:
+        super().__init__()
+        self.network, self.description = Frozen(network), description
+        self.register_buffer("mean", torch.tensor(description.mean).view(3, 1, 1) / 255)
+        self.register_buffer("std", torch.tensor(description.std).view(3, 1, 1) / 255)
+
+    def forward(self, images: Tensor, view: View) -> Tensor:
+        """Embeddings (N, D) of images that show `view`."""
+        if self.description.channels == "bgr":
+            images = images.flip(1)
+        crops = cut((images - self.mean) / self.std, view, self.description.view, self.description.size)
+        embeddings = self.network(crops)
+        return F.normalize(embeddings) if self.comparator == "cosine" else embeddings
+
+    @property
+    def comparator(self) -> Comparator:
+        return self.description.comparator
+
+    @property
+    def spread(self) -> float:
+        """How far apart people lie, 1 for unrelated unit vectors. Dividing by it puts systems on one scale."""
+        return self.description.impostor_distance / 2**0.5
+
+    def fast(self, dtype: torch.dtype) -> "System":
+        twin = copy.deepcopy(self)
+        twin.network = self.network.fast(dtype)
+        return twin
+
+
+def similarity(a: Tensor, b: Tensor, comparator: Comparator) -> Tensor:
+    """Higher is more alike: the cosine, or minus the Euclidean distance."""
+    return (a * b).sum(-1) if comparator == "cosine" else -(a - b).norm(dim=-1)
+
+
+def dissimilarity(a: Tensor, b: Tensor, comparator: Comparator) -> Tensor:
+    """WALI's d: the angle or the Euclidean distance. The atan2 form has a finite slope at 0, unlike acos."""
+    distance = (a - b).norm(dim=-1)
+    return 2 * torch.atan2(distance, (a + b).norm(dim=-1)) if comparator == "cosine" else distance
+
+
+def worst_case(a: Tensor, b: Tensor, comparator: Comparator, alpha: float | Tensor = 0.5) -> Tensor:
+    """The embedding closest to both a and b (WALI eqs. 1 and 2). `alpha` is the weight of a."""
+    between = alpha * a + (1 - alpha) * b
+    return F.normalize(between, dim=-1) if comparator == "cosine" else between

@@ -1,0 +1,183 @@
+"""Each stage's settings. They give the command's flags and the YAML form, and are stored with what they made.
+
+The defaults here are the paper's; `presets.py` holds the departures from them.
+"""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, with_config
+
+Count = Annotated[int, Field(ge=1)]
+Natural = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Precision = Literal["auto", "bfloat16", "float32"]
+
+strict = with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
+
+
+@strict
+@dataclass(frozen=True, kw_only=True)
+class Prepare:
+    layout: Literal["folders", "frll", "frgc", "feret", "fei", "celeba", "unlabelled"] = "folders"
+    """How paths give subjects. `folders` is a folder per subject; `unlabelled` has no identities."""
+    pattern: str | None = None
+    """Instead of a layout: a regular expression with the group `subject`, and perhaps `sitting`."""
+    subjects: str | None = None
+    """Instead of a layout: a CSV file with the columns source and subject, and perhaps role, sitting and split."""
+    training_only: bool = False
+    """Use these photos to train generators and for nothing else. They need no identities."""
+    collection: str | None = None
+    """The collection's name. Default: the name of the photos' folder."""
+    split: tuple[Weight, Weight, Weight] | None = None
+    """Shares of subjects for training, validation and test. Default: 65 10 25; for FRLL 40 20 42."""
+    detector: Literal["dlib", "retinaface"] = "dlib"
+    master_size: Annotated[int, Field(ge=64, le=1024)] = 256
+    """Side of the stored crop in pixels, the same throughout a workspace."""
+    seed: Natural = 0
+
+
+@strict
+@dataclass(frozen=True, kw_only=True)
+class Pairs:
+    choose: Literal["similar", "random"] = "similar"
+    """`similar` is the paper's rule: the subjects whose mean embeddings are closest."""
+    count: Count = 506
+    """Pairs of photos to choose, or as many as there are."""
+    per_subject_pair: Count = 7
+    """For `similar`: the most pairs of photos to take from one pair of subjects."""
+    list: str | None = None
+    """Instead of choosing: a file with two photo names on each line."""
+    split: Literal["train", "validation", "test"] = "test"
+    """The subjects to choose from."""
+    collection: str | None = None
+    """The collection to choose from, if there are several."""
+    system: str = "mobilefacenet"
+    """The FR system that judges similarity."""
+    name: str | None = None
+    """The pair set's name. Default: `similar`, `random` or the list's file name."""
+    seed: Natural = 0
+
+
+@strict
+@dataclass(frozen=True, kw_only=True)
+class Gamma:
+    """Weights of the generator's losses (WALI eq. 13)."""
+
+    pixel: Weight = 1.0
+    """γ1: mean squared error of reconstructions."""
+    ffl: Weight = 1.0
+    """γ2: focal frequency loss of reconstructions."""
+    fr: Weight = 1.0
+    """γ3: FR distance from a reconstruction to its photo."""
+    fr_morph: Weight = 1.0
+    """γ4: FR distance from an even morph to the worst case."""
+    fr_morph_alpha: Weight = 1.0
+    """γ5: the same at a random blend."""
+    adversarial: Weight = 1.0
+    """The critic's gap between real and generated."""
+
+
+@strict
+@dataclass(frozen=True, kw_only=True)
+class Train:
+    name: str = "wali"
+    """The model's name in the workspace."""
+    size: Literal[32, 64, 128, 256, 512] = 128
+    """Side of the generated images in pixels."""
+    view: Literal["tight", "wide"] = "tight"
+    """`tight` is just what FR systems look at; `wide` is the whole master crop."""
+    latent: Count = 512
+    """Length of the latent vector."""
+    widths: Annotated[tuple[Count, ...], Field(min_length=1)] = (512, 512, 256, 128, 64, 32, 16, 16)
+    """Channels at 4, 8, 16… px. Those past the size are unused; the last repeats if there are too few."""
+    critic_width: Positive = 1.0
+    """The critic's widths as a share of those."""
+    epochs: Positive = 485.0
+    """Length of training in passes over the photos, both stages together."""
+    steps: Count | None = None
+    """Length of training in generator updates. If given, epochs are ignored."""
+    finetune_share: Share = 85 / 485
+    """The share of training, at its end, that uses all five losses."""
+    reconstruct_from_start: bool = False
+    """Use the pixel and frequency losses in the baseline stage too."""
+    gamma: Gamma = field(default_factory=Gamma)
+    systems: tuple[str, ...] = ("mobilefacenet",)
+    """FR systems in the losses, each NAME or NAME:WEIGHT."""
+    batch: Annotated[int, Field(ge=4, multiple_of=4)] = 32
+    """Images in a batch, a multiple of 4."""
+    fr_batch: Annotated[int, Field(ge=4, multiple_of=4)] | None = None
+    """How many of them get the costly FR losses. Default: all."""
+    critic_steps: Count = 5
+    """Critic updates for each generator update."""
+    learning_rate: Positive = 1e-4
+    beta1: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    """Adam's momentum."""
+    decay_share: Share = 0.0
+    """The share of training, at its end, over which the learning rate falls to zero."""
+    latent_noise: Weight = 0.0
+    """Spread of the noise on encoded latents, which teaches the decoder their surroundings."""
+    augment: Weight = 0.0
+    """Strength of mirroring, warps and relighting: 0 is none, 1 is mild."""
+    balance: bool = False
+    """Show small collections more often than their size would."""
+    precision: Precision = "float32"
+    """`auto` is bfloat16 where the hardware has it."""
+    checkpoint_every: Count = 500
+    """Steps between checkpoints and sample grids."""
+    seed: Natural = 0
+
+    def widths_at_size(self) -> tuple[int, ...]:
+        levels = self.size.bit_length() - 2
+        return (self.widths + self.widths[-1:] * levels)[:levels]
+
+
+@strict
+@dataclass(frozen=True, kw_only=True)
+class Generate:
+    method: Literal["wali"] = "wali"
+    pairs: str | None = None
+    """The pair set to morph. Default: all of them."""
+    model: str | None = None
+    """A model's name in the workspace, or the path of a model.safetensors. Default: the only one, or `wali`."""
+    systems: tuple[str, ...] = ("mobilefacenet",)
+    """FR systems to optimise against, each NAME or NAME:WEIGHT."""
+    optimiser: Literal["fast", "paper"] = "paper"
+    """`fast` is L-BFGS in low precision. `paper` is Adam at 0.05 in float32, 150 passes in each phase."""
+    face_passes: Natural | None = None
+    """Network passes for each face (phase 1). Default: the optimiser's own."""
+    morph_passes: Natural | None = None
+    """Network passes for each morph (phase 2). Default: the optimiser's own."""
+    pixel_weight: Weight = 100.0
+    """Weight of the mean squared pixel error in phase 1."""
+    precision: Precision = "auto"
+    """Of the fast optimiser. `auto` is bfloat16 where the hardware has it."""
+    batch: Count | None = None
+    """Morphs optimised together. Default: 16 on a CPU, 128 on a GPU."""
+
+
+@strict
+@dataclass(frozen=True, kw_only=True)
+class Evaluate:
+    systems: tuple[str, ...] = ()
+    """FR systems to measure. Default: every installed one."""
+    fmr: Annotated[float, Field(gt=0, lt=1)] = 0.001
+    """The false match rate that thresholds stay under."""
+    thresholds: tuple[str, ...] = ()
+    """Your own thresholds instead, each NAME:VALUE in that system's own score."""
+    max_impostors: Count = 1_000_000
+    """Impostor comparisons beyond this many are sampled."""
+    seed: Natural = 0
+
+
+@strict
+@dataclass(frozen=True, kw_only=True)
+class Bench:
+    baseline_pairs: Annotated[int, Field(ge=12, le=400)] = 12
+    """Pairs that the paper's procedure makes. Use 48 for a figure you publish."""
+    model: str | None = None
+    """As for generate."""
+    systems: tuple[str, ...] = ()
+    """FR systems to optimise against. Default: those that generate uses."""

@@ -1,0 +1,1 @@
+"""The stages as plain functions. Nothing outside this package imports Ray."""

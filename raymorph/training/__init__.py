@@ -1,0 +1,1 @@
+"""WALI's losses and training step."""

@@ -1,0 +1,1 @@
+"""What raymorph stores, and how it is written safely."""
