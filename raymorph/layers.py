@@ -15,7 +15,7 @@ class UpConv(nn.Conv2d):
     """Nearest-neighbour doubling, then a 3×3 convolution."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs, 3, padding=1, bias=False)
+        super().__init__(inputs, outputs, 3, padding=1)
 
     def forward(self, input: Tensor) -> Tensor:
         if self.training:
@@ -27,7 +27,7 @@ class UpConv(nn.Conv2d):
         k = F.pad(self.weight, (1, 1, 1, 1))
         return (k[..., 1:, 1:] + k[..., 1:, :-1] + k[..., :-1, 1:] + k[..., :-1, :-1]).flip(2, 3).transpose(0, 1)
 
-    def transposed(self) -> nn.ConvTranspose2d:
+    def as_transposed(self) -> nn.ConvTranspose2d:
         layer = nn.ConvTranspose2d(self.in_channels, self.out_channels, 4, 2, 1, bias=False, device="meta")
         layer.weight, layer.bias = nn.Parameter(self.transposed_kernel().detach().contiguous()), self.bias
         return layer
@@ -67,11 +67,11 @@ class Frozen(nn.Module):
         for chain in chains:
             for index, (layer, following) in enumerate(pairwise(list(chain))):
                 if isinstance(layer, nn.Conv2d) and isinstance(following, nn.BatchNorm2d):
-                    fused = fuse_conv_bn_eval(layer, following)
-                    chain[index] = fused.transposed() if isinstance(fused, UpConv) else fused
-                    chain[index + 1] = nn.Identity()
+                    chain[index], chain[index + 1] = fuse_conv_bn_eval(layer, following), nn.Identity()
         for parent in list(network.modules()):
             for name, layer in list(parent.named_children()):
+                if isinstance(layer, UpConv):
+                    setattr(parent, name, layer := layer.as_transposed())
                 if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
                     layer.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
                 strided_depthwise = isinstance(layer, nn.Conv2d) and layer.groups > 1 and layer.stride != (1, 1)

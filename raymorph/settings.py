@@ -3,6 +3,7 @@
 The defaults here are the paper's; `presets.py` holds the departures from them.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
@@ -95,10 +96,10 @@ class Train:
     """Channels at 4, 8, 16… px. Those past the size are unused; the last repeats if there are too few."""
     critic_width: Positive = 1.0
     """The critic's widths as a share of those."""
-    epochs: Positive = 485.0
-    """Length of training in passes over the photos, both stages together."""
     steps: Count | None = None
-    """Length of training in generator updates. If given, epochs are ignored."""
+    """Length of training in generator updates, both stages together. Default: the paper's 485 epochs."""
+    epochs: Positive | None = None
+    """The length in passes over the photos instead. It overrides the steps."""
     finetune_share: Share = 85 / 485
     """The share of training, at its end, that uses all five losses."""
     reconstruct_from_start: bool = False
@@ -112,6 +113,8 @@ class Train:
     """How many of them get the costly FR losses. Default: all."""
     critic_steps: Count = 5
     """Critic updates for each generator update."""
+    optimiser: Literal["adam", "muon"] = "adam"
+    """Of the encoder and decoder. Muon learns more in a short training."""
     learning_rate: Positive = 1e-4
     beta1: Annotated[float, Field(ge=0, lt=1)] = 0.5
     """Adam's momentum."""
@@ -128,6 +131,12 @@ class Train:
     checkpoint_every: Count = 500
     """Steps between checkpoints and sample grids."""
     seed: Natural = 0
+
+    def steps_for(self, photos: int) -> int:
+        """Every critic update takes a batch of its own."""
+        if self.steps and not self.epochs:
+            return self.steps
+        return math.ceil((self.epochs or 485) * photos / (self.batch * self.critic_steps))
 
     def widths_at_size(self) -> tuple[int, ...]:
         levels = self.size.bit_length() - 2

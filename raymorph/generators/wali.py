@@ -1,9 +1,13 @@
-"""WALI's three networks. Each halves or doubles the side once per width after the first, from or to 4×4."""
+"""WALI's three networks. Each halves or doubles the side once per width after the first, from or to 4×4.
+
+None has BatchNorm: an output never depends on the rest of its batch, in training or after.
+"""
 
 from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raymorph.layers import UpConv
@@ -22,62 +26,62 @@ class Shape:
         return 2 << len(self.widths)
 
 
-def _downward(widths: tuple[int, ...], batch_norm: bool) -> list[nn.Module]:
+def _rectified(layer: nn.Conv2d | nn.Linear) -> list[nn.Module]:
+    """The layer and its activation, initialised to keep the signal's size."""
+    nn.init.kaiming_normal_(layer.weight, LEAK)
+    return [layer, nn.LeakyReLU(LEAK, True)]
+
+
+def _downward(widths: tuple[int, ...]) -> list[nn.Module]:
     """Image to flat features. The first layer already halves the side, as full-size layers cost the most."""
-    layers: list[nn.Module] = []
-    for inputs, outputs in pairwise((3, *reversed(widths[:-1]))):
-        layers.append(nn.Conv2d(inputs, outputs, 4, 2, 1, bias=not batch_norm))
-        layers += [nn.BatchNorm2d(outputs)] if batch_norm else []
-        layers.append(nn.LeakyReLU(LEAK, True))
-    return [*layers, nn.Flatten()]
+    steps = pairwise((3, *reversed(widths[:-1])))
+    return [*(layer for step in steps for layer in _rectified(nn.Conv2d(*step, 4, 2, 1))), nn.Flatten()]
+
+
+def _on_sphere(latents: Tensor) -> Tensor:
+    """Latents at the radius where the prior N(0, I) has its mass."""
+    return F.rms_norm(latents, latents.shape[1:], eps=1e-8)
 
 
 class Encoder(nn.Module):
-    """G_z. Its last layer gives every coordinate the prior's mean and variance."""
+    """G_z."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.layers = nn.Sequential(
-            *_downward(shape.widths, batch_norm=True),
-            nn.Linear(16 * shape.widths[0], shape.latent, bias=False),
-            nn.BatchNorm1d(shape.latent, affine=False),
-        )
+        self.layers = nn.Sequential(*_downward(shape.widths), nn.Linear(16 * shape.widths[0], shape.latent, bias=False))
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.layers(2 * images - 1).to(images.dtype)
+        return _on_sphere(self.layers(2 * images - 1).to(images.dtype))
 
 
 class Decoder(nn.Module):
-    """G_x: upsampling and size-keeping convolutions, which leave no chequerboard."""
+    """G_x: upsampling and size-keeping convolutions, which leave no chequerboard.
+
+    Only a latent's direction counts, so optimisation cannot drive it to lengths that training never saw.
+    """
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.project = nn.Linear(shape.latent, 16 * shape.widths[0], bias=False)
-        layers = [nn.BatchNorm2d(shape.widths[0]), nn.LeakyReLU(LEAK, True)]
-        for inputs, outputs in pairwise(shape.widths):
-            layers += [UpConv(inputs, outputs), nn.BatchNorm2d(outputs), nn.LeakyReLU(LEAK, True)]
+        self.project = nn.Sequential(*_rectified(nn.Linear(shape.latent, 16 * shape.widths[0])))
+        layers = [layer for step in pairwise(shape.widths) for layer in _rectified(UpConv(*step))]
         self.layers = nn.Sequential(*layers, nn.Conv2d(shape.widths[-1], 3, 3, padding=1))
 
     def forward(self, latents: Tensor) -> Tensor:
-        grid = self.project(latents).unflatten(1, (4, 4, -1)).permute(0, 3, 1, 2)
+        grid = self.project(_on_sphere(latents)).unflatten(1, (4, 4, -1)).permute(0, 3, 1, 2)
         return self.layers(grid).to(latents.dtype).sigmoid()
 
 
 class Critic(nn.Module):
-    """C: one score for an image and a latent together. It has no BatchNorm, as the penalties are per sample."""
+    """C: one score for an image and a latent together."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         wide = shape.widths[0]
-        self.image = nn.Sequential(
-            *_downward(shape.widths, batch_norm=False), nn.Linear(16 * wide, wide), nn.LeakyReLU(LEAK)
-        )
-        self.latent = nn.Sequential(nn.Linear(shape.latent, wide), nn.LeakyReLU(LEAK))
+        self.image = nn.Sequential(*_downward(shape.widths), *_rectified(nn.Linear(16 * wide, wide)))
+        self.latent = nn.Sequential(*_rectified(nn.Linear(shape.latent, wide)))
         self.joint = nn.Sequential(
-            nn.Linear(2 * wide, 2 * wide),
-            nn.LeakyReLU(LEAK),
-            nn.Linear(2 * wide, 2 * wide),
-            nn.LeakyReLU(LEAK),
+            *_rectified(nn.Linear(2 * wide, 2 * wide)),
+            *_rectified(nn.Linear(2 * wide, 2 * wide)),
             nn.Linear(2 * wide, 1, bias=False),
         )
 

@@ -1,7 +1,8 @@
 """WALI's two-phase optimisation towards the worst case (section 3.4)."""
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -55,6 +56,11 @@ class Inverted:
     def __getitem__(self, rows: Tensor | slice) -> "Inverted":
         return Inverted(self.latents[rows], [embeddings[rows] for embeddings in self.embeddings])
 
+    @classmethod
+    def join(cls, batches: Sequence["Inverted"]) -> "Inverted":
+        by_system = zip(*(batch.embeddings for batch in batches), strict=True)
+        return cls(torch.cat([batch.latents for batch in batches]), [torch.cat(own) for own in by_system])
+
 
 class TwoPhase:
     """Targets and finished images always come from the plain networks; only the search may use the fast ones."""
@@ -68,6 +74,11 @@ class TwoPhase:
             dtype = getattr(torch, recipe.precision)
             self.search_decode = generator.decode.fast(dtype)
             self.search_systems = [system.fast(dtype) for system in self.systems]
+
+    def with_passes(self, passes: int) -> "TwoPhase":
+        twin = copy.copy(self)
+        twin.recipe = replace(self.recipe, face_passes=passes, morph_passes=passes)
+        return twin
 
     def invert(self, masters: Tensor) -> Inverted:
         """Phase 1 (eq. 14): a latent for each master crop that looks like it and is recognised as it."""

@@ -77,7 +77,7 @@ class _Reader:
         return torch.tensor(values)
 
 
-def load(path: Path) -> System:
+def load(path: Path, description: Description) -> System:
     network, reader = _network(), _Reader(path.read_bytes())
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d):
@@ -87,4 +87,4 @@ def load(path: Path) -> System:
             layer.running_var = torch.full((layer.num_features,), 1 - layer.eps)
         elif isinstance(layer, nn.Linear):
             layer.weight.data = reader.parameters(b"fc_2").view(256, 128).T.contiguous()
-    return System(network, DESCRIPTION)
+    return System(network, description)

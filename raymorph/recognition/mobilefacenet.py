@@ -54,8 +54,8 @@ _ORDER = (
 )
 
 
-def load(path: Path) -> System:
+def load(path: Path, description: Description) -> System:
     published, network = torch.load(path, map_location="cpu", weights_only=True), _network()
     tensors = [tensor for prefix in _ORDER for key, tensor in published.items() if key.startswith(prefix)]
     network.load_state_dict(dict(zip(network.state_dict(), tensors, strict=True)))
-    return System(network, DESCRIPTION)
+    return System(network, description)

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from itertools import filterfalse
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +13,7 @@ from raymorph.generators.wali import Critic, Decoder, Encoder, Shape
 from raymorph.hardware import computing_in, resolve_precision
 from raymorph.recognition.system import System, dissimilarity, worst_case
 from raymorph.settings import Train
+from raymorph.training import muon
 from raymorph.training.batches import Batch, Batches
 from raymorph.training.losses import (
     Joint,
@@ -21,6 +24,9 @@ from raymorph.training.losses import (
     pixel_loss,
 )
 from raymorph.views import GENERATOR_VIEWS
+
+
+DIVERGED = 1e9  # Sound losses stay within a few hundred.
 
 
 class Trainer:
@@ -42,14 +48,14 @@ class Trainer:
             self.critic = Critic(Shape(settings.latent, narrow))
         self.networks = nn.ModuleDict({"encoder": self.encoder, "decoder": self.decoder, "critic": self.critic})
         self.networks.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        learners = {
-            "generator": [*self.encoder.parameters(), *self.decoder.parameters()],
-            "critic": list(self.critic.parameters()),
-        }
-        self.optimisers = {
-            name: torch.optim.Adam(parameters, betas=(settings.beta1, 0.999), fused=True)
-            for name, parameters in learners.items()
-        }
+        self.generator_parameters = [*self.encoder.parameters(), *self.decoder.parameters()]
+        adam = partial(torch.optim.Adam, betas=(settings.beta1, 0.999), fused=True)
+        self.optimisers: dict[str, torch.optim.Optimizer] = {"critic": adam(self.critic.parameters())}
+        if settings.optimiser == "muon":
+            self.optimisers["generator"] = adam(filterfalse(muon.suits, self.generator_parameters))
+            self.optimisers["matrices"] = muon.Muon(filter(muon.suits, self.generator_parameters), self.dtype)
+        else:
+            self.optimisers["generator"] = adam(self.generator_parameters)
 
     def step(self, number: int, batches: Batches) -> dict[str, float]:
         """Updates the critic `critic_steps` times, each on its own batch, and the generator on the last of them."""
@@ -63,12 +69,12 @@ class Trainer:
         latents, fakes, losses = self.reconstruction_losses(last, finetune=number >= self.baseline_steps)
         watched = self._train_critic(number, last, latents.detach(), fakes.detach())
         losses["adversarial"] = self._gap((last.images, latents), (fakes, last.prior)).abs()  # eq. 4
-        self._update("generator", number, self.generator_loss(losses))
+        self._update(self.generator_loss(losses), number, critic=False)
 
         values = {name: loss.item() for name, loss in (losses | watched).items()}
         for name, value in values.items():
-            if not math.isfinite(value):
-                raise diverged(f"the {name} loss is {value}", number + 1)
+            if not abs(value) < DIVERGED:
+                raise diverged(f"the {name} loss is {value:.3g}", number + 1)
         return values
 
     def generator_loss(self, losses: dict[str, Tensor]) -> Tensor:
@@ -87,7 +93,6 @@ class Trainer:
         if with_fr:
             for name, alpha in alphas.items():  # eqs. 11 and 12
                 inputs[name] = alpha * latents[:count] + (1 - alpha) * partners(latents[:count])
-        # One pass, so that BatchNorm treats every kind of latent alike, as it will once frozen.
         with computing_in(self.dtype, self.device):
             outputs = self.decoder(torch.cat(list(inputs.values())))
         decoded = dict(zip(inputs, outputs.split([len(part) for part in inputs.values()]), strict=True))
@@ -125,16 +130,16 @@ class Trainer:
         real, fake = (batch.images, latents), (fakes, batch.prior)
         r_x, r_z = gradient_penalties(self._score, real, fake, batch.mix)
         loss = critic_loss(self._gap(real, fake), r_x, r_z)
-        self._update("critic", number, loss)
+        self._update(loss, number, critic=True)
         return {"critic": loss, "r_x": r_x, "r_z": r_z}
 
-    def _update(self, name: str, number: int, loss: Tensor) -> None:
-        optimiser = self.optimisers[name]
-        (group,) = optimiser.param_groups
-        group["lr"] = self.learning_rate(number)
-        optimiser.zero_grad()
-        loss.backward(inputs=group["params"])
-        optimiser.step()
+    def _update(self, loss: Tensor, number: int, critic: bool) -> None:
+        self.networks.zero_grad()
+        loss.backward(inputs=list(self.critic.parameters()) if critic else self.generator_parameters)
+        for name, optimiser in self.optimisers.items():
+            if (name == "critic") == critic:
+                optimiser.param_groups[0]["lr"] = self.learning_rate(number)
+                optimiser.step()
 
     def learning_rate(self, number: int) -> float:
         """Constant, then falling in a straight line to zero over the last `decay_share` of the steps."""

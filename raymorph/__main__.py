@@ -1,0 +1,3 @@
+from raymorph.cli import main
+
+main()

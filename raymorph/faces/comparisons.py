@@ -1,0 +1,44 @@
+"""Which photos of a collection are compared with which. Results are places in the given list of faces."""
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from raymorph.faces.labels import Face
+from raymorph.faces.pairing import random_pairs
+from raymorph.hashing import digest
+
+MOST_GENUINE = 1000  # for one subject; more are sampled
+
+
+def _by_subject(faces: Sequence[Face]) -> list[list[int]]:
+    places = defaultdict(list)
+    for place, face in enumerate(faces):
+        places[face.subject].append(place)
+    return list(places.values())
+
+
+def impostor_pairs(faces: Sequence[Face], most: int, seed: int) -> np.ndarray:
+    """All pairs of photos of two people, or a seeded sample of `most`: (N, 2)."""
+    return np.array(random_pairs(_by_subject(faces), most, seed), int).reshape(-1, 2)
+
+
+def genuine_pairs(faces: Sequence[Face], seed: int) -> np.ndarray:
+    """Pairs of a source photo and a fair probe of the same person, each once: (N, 2)."""
+    pairs, draw = [], random.Random(seed)
+    for own in _by_subject(faces):
+        fair = {(min(a, b), max(a, b)) for a in own for b in own if faces[a].is_source and faces[b].can_probe(faces[a])}
+        pairs += draw.sample(sorted(fair), min(len(fair), MOST_GENUINE))
+    return np.array(pairs, int).reshape(-1, 2)
+
+
+def probes(faces: Sequence[Face], seed: int) -> np.ndarray:
+    """For each photo as a morph's source, its subject's probe: the first fair one in a seeded order, or −1."""
+    chosen = np.full(len(faces), -1)
+    for own in _by_subject(faces):
+        order = sorted(own, key=lambda place: digest(seed, faces[place].face_id))
+        for source in own:
+            chosen[source] = next((place for place in order if faces[place].can_probe(faces[source])), -1)
+    return chosen

@@ -1,0 +1,105 @@
+"""The user's list of pairs: two photo names a line, and perhaps a name for the morph."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from raymorph.errors import UserError, suggest
+from raymorph.faces.labels import Face
+from raymorph.faces.photo_index import PhotoIndex
+from raymorph.faces.photos import photo_stem
+from raymorph.faces.sheets import Row, read_rows
+
+_HEADING = re.compile(r"face|im(age|g)|photo|picture|file|source|subject|name|path|first|left|pair|^a$", re.IGNORECASE)
+
+
+class Pair(NamedTuple):
+    a: Face
+    b: Face
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class PairList:
+    pairs: list[Pair]
+    notes: list[str]
+    """What was passed over, for the user to see."""
+
+
+def _is_file_name(cell: str) -> bool:
+    return photo_stem(cell) != Path(cell).name
+
+
+class _Finder:
+    def __init__(self, faces: Sequence[Face], rejects: Mapping[str, str]) -> None:
+        self.faces, self.by_id = faces, {face.face_id: face for face in faces}
+        self.by_source = PhotoIndex([face.source for face in faces])
+        self.by_collection = PhotoIndex([f"{face.collection}/{face.source}" for face in faces])
+        self.reasons, self.rejected = list(rejects.values()), PhotoIndex(list(rejects))
+
+    def candidates(self, name: str) -> list[Face]:
+        if name in self.by_id:
+            return [self.by_id[name]]
+        return [self.faces[index] for index in self.by_collection.find(name) or self.by_source.find(name)]
+
+    def face(self, name: str, where: str) -> Face:
+        found = self.candidates(name)
+        if len(found) > 1:
+            fits = " and ".join(f"{face.collection}/{face.source}" for face in found[:2])
+            raise UserError(f'{where}: "{name}" fits {fits}; give its folder too')
+        if not found:
+            if rejected := self.rejected.find(name):
+                raise UserError(f'{where}: "{name}" was rejected ({self.reasons[rejected[0]]}); remove the line')
+            known = (face.source if "/" in name else PurePosixPath(face.source).name for face in self.faces)
+            raise UserError(f'{where}: no face "{name}"{suggest(name, known) or "; prepare it or remove the line"}')
+        if not found[0].is_source:
+            role = "a probe" if found[0].role == "probe" else "for training only"
+            raise UserError(f'{where}: "{name}" is {role} and cannot go into a morph; remove the line')
+        return found[0]
+
+
+def read_pair_list(path: Path, faces: Sequence[Face], rejects: Mapping[str, str]) -> PairList:
+    rows, finder = read_rows(path), _Finder(faces, rejects)
+
+    def photo_columns(row: Row) -> list[int]:
+        """Those that hold known photos; failing two of them, those that look like photos too."""
+        known = [column for column, cell in enumerate(row.cells) if cell and finder.candidates(cell)]
+        return known if len(known) > 1 else [i for i, cell in enumerate(row.cells) if i in known or _is_file_name(cell)]
+
+    start = next((index for index, row in enumerate(rows) if photo_columns(row)), 0)
+    found = photo_columns(rows[start])
+    first, second = found[:2] if len(found) > 1 else (0, 1)
+    # A line above the first pair is a heading only if it cannot be a mistyped pair.
+    with_suffixes = _is_file_name(rows[start].cell(first))
+    headings = [row for row in rows[:start] if with_suffixes or not row.cell(second) or _HEADING.search(row.cell(first))]
+    notes = [f"line {row.line} is taken as a heading" for row in headings]
+
+    pairs: dict[tuple[str, str], Pair] = {}
+    for row in rows:
+        if any(row.cells == heading.cells for heading in headings):
+            continue
+        where = f"{path} line {row.line}"
+        if not (row.cell(first) and row.cell(second)):
+            raise UserError(f"{where}: a pair needs two photo names")
+        if third := next((cell for cell in row.cells[second + 1 :] if _is_file_name(cell) and finder.candidates(cell)), ""):
+            raise UserError(f'{where}: "{third}" is a third photo; a morph has two')
+        pair = Pair(finder.face(row.cell(first), where), finder.face(row.cell(second), where), row.cell(second + 1) or None)
+        _check(pair, next(iter(pairs.values()), pair).a.collection, where)
+        if pairs.setdefault((pair.a.face_id, pair.b.face_id), pair) is not pair:
+            notes.append(f"line {row.line} repeats an earlier pair")
+    return PairList(list(pairs.values()), notes)
+
+
+def _check(pair: Pair, collection: str, where: str) -> None:
+    a, b = pair.a, pair.b
+    if a.subject == b.subject:
+        raise UserError(f"{where}: both photos show {a.subject}; a morph needs two people")
+    if others := {a.collection, b.collection} - {collection}:
+        raise UserError(f"{where}: a pair set stays in one collection, but this has {collection} and {others.pop()}")
+    if a.split != b.split:
+        raise UserError(
+            f"{where}: {a.subject} is in the {a.split} split and {b.subject} in {b.split}, and no pair may cross; "
+            "remove the line, or prepare a new workspace with --split 0 0 1"
+        )

@@ -1,0 +1,55 @@
+"""Named sets of settings. A workspace remembers the one it was prepared with."""
+
+from dataclasses import dataclass, field, replace
+
+from raymorph.settings import Bench, Evaluate, Gamma, Generate, Pairs, Prepare, Train, strict
+
+
+@strict
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    prepare: Prepare = field(default_factory=Prepare)
+    pairs: Pairs = field(default_factory=Pairs)
+    train: Train = field(default_factory=Train)
+    generate: Generate = field(default_factory=Generate)
+    evaluate: Evaluate = field(default_factory=Evaluate)
+    bench: Bench = field(default_factory=Bench)
+
+
+# Short trainings have no time for the adversarial game to converge, so reconstruction leads from the first step.
+_SHORT = Train(
+    size=64,
+    critic_width=0.25,
+    finetune_share=0.4,
+    reconstruct_from_start=True,
+    gamma=Gamma(fr=0.002, fr_morph=0.002, fr_morph_alpha=0.002, adversarial=0.0001),
+    batch=16,
+    fr_batch=4,
+    critic_steps=1,
+    optimiser="muon",
+    learning_rate=0.002,
+    beta1=0.9,
+    decay_share=0.5,
+    latent_noise=0.15,
+    augment=1.0,
+    balance=True,
+    precision="auto",
+    checkpoint_every=250,
+)
+
+PRESETS = {
+    "demo": Preset(
+        prepare=Prepare(master_size=192),
+        pairs=Pairs(count=120, per_subject_pair=6, system="dlib"),
+        train=replace(_SHORT, latent=128, widths=(192, 96, 48, 24, 16), steps=3000, systems=("dlib",)),
+        generate=Generate(optimiser="fast", systems=("dlib",)),
+    ),
+    "small": Preset(
+        prepare=Prepare(master_size=192),
+        pairs=Pairs(count=96),
+        train=replace(_SHORT, latent=256, widths=(256, 128, 64, 32, 16), steps=15000),
+        generate=Generate(optimiser="fast", systems=("mobilefacenet", "dlib")),
+    ),
+    "paper": Preset(),
+}
+DEFAULT_PRESET = "demo"  # the one that needs no weights beyond what pip installs

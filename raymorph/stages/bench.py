@@ -1,0 +1,146 @@
+"""bench: generate's speed against the paper's procedure, and whether the quality is equal."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from raymorph import png
+from raymorph.errors import UserError
+from raymorph.faces.detection import Hog
+from raymorph.faces.labels import Face
+from raymorph.hardware import best_device, tune_process
+from raymorph.morphing.benchmark import PAIRS, SIDE, time_method, time_paper
+from raymorph.morphing.two_phase import Recipe, TwoPhase
+from raymorph.presets import PRESETS
+from raymorph.recognition.catalog import find_system, installed_names
+from raymorph.recognition.system import System, similarity
+from raymorph.settings import Bench
+from raymorph.stages.generate import set_up
+from raymorph.stages.progress import progress_bar
+from raymorph.validation import checked
+from raymorph.views import MASTER
+from raymorph.workspace.workspace import Location, Workspace
+
+MOST_LOSS_RATIO = 1.02
+MOST_DETECTION_DROP = 0.02
+MOST_SIMILARITY_DROP = 0.01
+
+
+@dataclass(frozen=True)
+class Quality:
+    loss: float
+    """Mean squared distance to the worst-case embedding (eq. 15)."""
+    face_found: float
+    black_box: dict[str, float]
+    """For each system outside the optimisation: mean score against the less similar source photo."""
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    speedup: float
+    loss_ratio: float
+    morphs_per_second: float
+    baseline_morphs_per_second: float
+    speedup_faces_used_once: float
+    equal_quality: bool
+    quality: Quality
+    baseline_quality: Quality
+    baseline_pairs: int
+    hardware: str
+
+    def __str__(self) -> str:
+        ours, paper = self.quality, self.baseline_quality
+        rows = [
+            ("morphs a second", self.morphs_per_second, self.baseline_morphs_per_second),
+            ("distance to the worst case", ours.loss, paper.loss),
+            ("share with a face", ours.face_found, paper.face_found),
+            *((f"{name} score (black box)", ours.black_box[name], paper.black_box[name]) for name in ours.black_box),
+        ]
+        verdict = "at equal quality" if self.equal_quality else "but NOT at equal quality"
+        unchecked = "" if ours.black_box else " No FR system outside the optimisation is installed to confirm it."
+        return "\n".join(
+            [
+                f"{self.hardware:36}{'raymorph':>10}{'paper':>10}",
+                *(f"{label:36}{a:10.4f}{b:10.4f}" for label, a, b in rows),
+                f"{self.speedup:.1f}× the paper's procedure ({self.speedup_faces_used_once:.1f}× with each face used "
+                f"once) {verdict}: loss ratio {self.loss_ratio:.3f} on {self.baseline_pairs} pairs.{unchecked} "
+                "Nothing was written.",
+            ]
+        )
+
+
+def bench(location: Location, settings: Bench | None = None) -> Benchmark:
+    workspace = Workspace.open(location)
+    preset = PRESETS[workspace.preset]
+    settings = checked(settings or preset.bench)
+    wanted = replace(preset.generate, model=settings.model, systems=settings.systems or preset.generate.systems)
+    setup, run = set_up(workspace, wanted)
+    found = [find_system(name) for name in installed_names()]
+    device, count = best_device(), settings.baseline_pairs
+    outside = {system.name: system.load().to(device) for system in found if not system.is_among(run.systems)}
+    masters = png.decode(workspace.images(_faces(workspace.faces()))).to(device)
+    tune_process()
+
+    as_written = replace(wanted, optimiser="paper", face_passes=None, morph_passes=None)
+    fast, paper = setup.method(), replace(setup, recipe=Recipe.of(as_written, device)).method()
+    for method, batch in ((fast, setup.batch), (paper, 1)):  # The first passes choose kernels and claim memory.
+        warm = method.with_passes(2)
+        time_method(warm, masters[:batch], [(0, 0)] * batch, batch, lambda _: None)
+    with progress_bar("raymorph", len(PAIRS), "morph") as bar:
+        ours = time_method(fast, masters, PAIRS, setup.batch, bar.update)
+    with progress_bar("The paper's procedure", count, "morph") as bar:
+        baseline = time_paper(paper, masters, count, bar.update)
+
+    quality, reference = (_quality(timed.morphs[:count], masters, paper, outside) for timed in (ours, baseline))
+    return Benchmark(
+        speedup=ours.rate(SIDE) / baseline.rate(1),
+        loss_ratio=quality.loss / reference.loss,
+        morphs_per_second=ours.rate(SIDE),
+        baseline_morphs_per_second=baseline.rate(1),
+        speedup_faces_used_once=ours.rate(1) / baseline.rate(1),
+        equal_quality=is_equal(quality, reference),
+        quality=quality,
+        baseline_quality=reference,
+        baseline_pairs=count,
+        hardware=torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads",
+    )
+
+
+def is_equal(ours: Quality, paper: Quality) -> bool:
+    return (
+        ours.loss <= MOST_LOSS_RATIO * paper.loss
+        and ours.face_found >= paper.face_found - MOST_DETECTION_DROP
+        and all(ours.black_box[name] >= score - MOST_SIMILARITY_DROP for name, score in paper.black_box.items())
+    )
+
+
+def _faces(faces: Sequence[Face]) -> list[Face]:
+    """Two groups of source photos with no subject in common, from the test split if it has two subjects."""
+    sources = [face for face in faces if face.is_source]
+    for pool in ([face for face in sources if face.split == "test"], sources):
+        subjects: dict[str, list[Face]] = {}
+        for face in pool:
+            subjects.setdefault(face.subject, []).append(face)
+        if len(subjects) > 1:
+            halves = (list(subjects.values())[start::2] for start in (0, 1))
+            in_turn = ([face for turn in itertools.zip_longest(*half) for face in turn if face] for half in halves)
+            return [face for group in in_turn for face in itertools.islice(itertools.cycle(group), SIDE)]
+    raise UserError("the benchmark needs source photos of two subjects; prepare some")
+
+
+def _quality(morphs: Sequence[bytes], masters: Tensor, plain: TwoPhase, outside: dict[str, System]) -> Quality:
+    """From the 8-bit images, with the plain float32 networks."""
+    images, detector = png.decode(morphs).to(masters.device), Hog()
+    a, b = torch.tensor(PAIRS[: len(morphs)]).T
+    sources = [system(masters, MASTER) for system in plain.systems]
+    targets = plain.worst_cases([own[a] for own in sources], [own[b] for own in sources])
+    black_box = {}
+    for name, system in outside.items():
+        made, own = system(images, plain.generator.view), system(masters, MASTER)
+        scores = similarity(made, torch.stack([own[a], own[b]]), system.comparator)
+        black_box[name] = scores.amin(0).mean().item()
+    found = sum(detector.box(png.open_png(morph)) is not None for morph in morphs)
+    return Quality(plain.loss(images, targets).mean().item(), found / len(morphs), black_box)

@@ -1,0 +1,74 @@
+"""Getting a Ray cluster: the caller's, the one that RAY_ADDRESS names, or an embedded one on loopback."""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants
+
+# Ray keeps the first token that a process sees, so every embedded cluster of this process shares one.
+_TOKEN = secrets.token_hex(32)
+
+_EMBEDDED = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",  # Opting out still sends one report.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too: the node's address is 127.0.0.1
+    "GLOO_SOCKET_IFNAME": "lo",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "RAY_worker_niceness": "0",
+}
+
+_open: list[ExitStack] = []
+
+
+@contextmanager
+def shared_cluster() -> Iterator[None]:
+    """Stages called inside share one cluster. It starts when the first needs it and ends with the outermost block."""
+    with ExitStack() as stack:
+        _open.append(stack)
+        stack.callback(_open.pop)
+        yield
+
+
+@contextmanager
+def cluster() -> Iterator[None]:
+    with shared_cluster():
+        if not ray.is_initialized():
+            _open[0].enter_context(_connected())
+        yield
+
+
+@contextmanager
+def _connected() -> Iterator[None]:
+    quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
+    with ExitStack() as stack:
+        with warnings.catch_warnings(action="ignore"):
+            if os.environ.get("RAY_ADDRESS", "local") != "local":
+                stack.callback(ray.shutdown)
+                ray.init(**quiet)
+            else:
+                # Ray asks cloud metadata addresses where it runs unless it finds this file in the home folder.
+                home = stack.enter_context(tempfile.TemporaryDirectory(prefix="raymorph-"))
+                Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+                own = {"RAY_AUTH_TOKEN": _TOKEN, "PYTHONUSERBASE": site.getuserbase()}
+                stack.enter_context(patch.dict(os.environ, _EMBEDDED | own))
+                stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read at import
+                stack.callback(ray.shutdown)
+                workers = {"env_vars": {"HOME": str(Path.home())}}
+                with patch.dict(os.environ, HOME=home):
+                    ray.init("local", include_dashboard=False, object_store_memory=1 << 29, runtime_env=workers, **quiet)
+        yield
+
+
+def capacity() -> tuple[int, int]:
+    """The cluster's CPUs and GPUs."""
+    resources = ray.cluster_resources()
+    return max(1, int(resources.get("CPU", 1))), int(resources.get("GPU", 0))

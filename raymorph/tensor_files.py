@@ -1,0 +1,45 @@
+"""Safetensors files that carry a JSON record and a checksum."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from raymorph.errors import UserError
+
+FORMAT = 1
+
+
+def _checksum(tensors: Mapping[str, Tensor], record: str) -> str:
+    total = hashlib.sha256(record.encode())
+    for name in sorted(tensors):
+        total.update(name.encode() + tensors[name].numpy().tobytes())
+    return total.hexdigest()
+
+
+def pack(kind: str, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> bytes:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    text = json.dumps({"kind": kind, "format": FORMAT, **record})
+    return safetensors.torch.save(plain, {"raymorph": text, "sha256": _checksum(plain, text)})
+
+
+def unpack(kind: str, path: Path, remedy: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors and the record, to which the checksum is added as `sha256`."""
+    try:
+        with safe_open(path, "pt") as file:
+            header, tensors = file.metadata() or {}, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except SafetensorError:
+        raise UserError(f"{path} is damaged or is no safetensors file; {remedy}") from None
+    if "raymorph" in header and header.get("sha256") != _checksum(tensors, header["raymorph"]):
+        raise UserError(f"{path} is damaged (its checksum differs); {remedy}")
+    record = json.loads(header.get("raymorph", "{}"))
+    if record.get("kind") != kind:
+        raise UserError(f"{path} is not a raymorph {kind}; {remedy}")
+    if record["format"] > FORMAT:
+        raise UserError(f"{path} was written by a newer raymorph; upgrade to open it")
+    return tensors, record | {"sha256": header["sha256"]}

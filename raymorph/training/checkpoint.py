@@ -1,0 +1,35 @@
+"""The whole state of training in one file: the three networks, their optimisers and the step."""
+
+from pathlib import Path
+
+from raymorph.tensor_files import pack, unpack
+from raymorph.training.trainer import Trainer, diverged
+
+KIND = "WALI checkpoint"
+
+
+def checkpoint_bytes(trainer: Trainer, steps_done: int) -> bytes:
+    tensors = {f"networks/{name}": tensor for name, tensor in trainer.networks.state_dict().items()}
+    for owner, optimiser in trainer.optimisers.items():
+        for index, state in optimiser.state_dict()["state"].items():
+            tensors |= {f"{owner}/{index}/{name}": tensor for name, tensor in state.items()}
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise diverged("its weights are no longer finite", steps_done)
+    return pack(KIND, tensors, {"steps_done": steps_done})
+
+
+def restore(trainer: Trainer, path: Path) -> int:
+    """Puts the trainer in the stored state, and returns the number of steps done."""
+    tensors, record = unpack(KIND, path, "restore it, or delete it to train from the start")
+
+    def under(owner: str) -> dict:
+        return {key.partition("/")[2]: tensor for key, tensor in tensors.items() if key.startswith(f"{owner}/")}
+
+    trainer.networks.load_state_dict(under("networks"))
+    for owner, optimiser in trainer.optimisers.items():
+        state = optimiser.state_dict()
+        for key, tensor in under(owner).items():
+            index, name = key.split("/")
+            state["state"].setdefault(int(index), {})[name] = tensor
+        optimiser.load_state_dict(state)
+    return record["steps_done"]
