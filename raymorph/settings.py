@@ -4,19 +4,35 @@ The defaults here are the paper's; `presets.py` holds the departures from them.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import ConfigDict, Field, with_config
+T = TypeVar("T", bound=type)
 
-Count = Annotated[int, Field(ge=1)]
-Natural = Annotated[int, Field(ge=0)]
-Positive = Annotated[float, Field(gt=0)]
-Weight = Annotated[float, Field(ge=0)]
-Share = Annotated[float, Field(ge=0, le=1)]
+
+class Limits:
+    """Bounds that `validation` has pydantic enforce, stated without importing it: training must not need it."""
+
+    def __init__(self, **limits: float) -> None:
+        self.limits = limits
+
+    def __get_pydantic_core_schema__(self, kind: type, schema_of: Callable[[type], dict]) -> dict:
+        return schema_of(kind) | self.limits
+
+
+def strict(settings: T) -> T:
+    """Makes unknown keys, infinities and NaN errors."""
+    settings.__pydantic_config__ = {"extra": "forbid", "allow_inf_nan": False}  # type: ignore[attr-defined]
+    return settings
+
+
+Count = Annotated[int, Limits(ge=1)]
+Natural = Annotated[int, Limits(ge=0)]
+Positive = Annotated[float, Limits(gt=0)]
+Weight = Annotated[float, Limits(ge=0)]
+Share = Annotated[float, Limits(ge=0, le=1)]
 Precision = Literal["auto", "bfloat16", "float32"]
-
-strict = with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
 
 
 @strict
@@ -35,7 +51,7 @@ class Prepare:
     split: tuple[Weight, Weight, Weight] | None = None
     """Shares of subjects for training, validation and test. Default: 65 10 25; for FRLL 40 20 42."""
     detector: Literal["dlib", "retinaface"] = "dlib"
-    master_size: Annotated[int, Field(ge=64, le=1024)] = 256
+    master_size: Annotated[int, Limits(ge=64, le=1024)] = 256
     """Side of the stored crop in pixels, the same throughout a workspace."""
     seed: Natural = 0
 
@@ -92,7 +108,7 @@ class Train:
     """`tight` is just what FR systems look at; `wide` is the whole master crop."""
     latent: Count = 512
     """Length of the latent vector."""
-    widths: Annotated[tuple[Count, ...], Field(min_length=1)] = (512, 512, 256, 128, 64, 32, 16, 16)
+    widths: Annotated[tuple[Count, ...], Limits(min_length=1)] = (512, 512, 256, 128, 64, 32, 16, 16)
     """Channels at 4, 8, 16… px. Those past the size are unused; the last repeats if there are too few."""
     critic_width: Positive = 1.0
     """The critic's widths as a share of those."""
@@ -107,16 +123,16 @@ class Train:
     gamma: Gamma = field(default_factory=Gamma)
     systems: tuple[str, ...] = ("mobilefacenet",)
     """FR systems in the losses, each NAME or NAME:WEIGHT."""
-    batch: Annotated[int, Field(ge=4, multiple_of=4)] = 32
+    batch: Annotated[int, Limits(ge=4, multiple_of=4)] = 32
     """Images in a batch, a multiple of 4."""
-    fr_batch: Annotated[int, Field(ge=4, multiple_of=4)] | None = None
+    fr_batch: Annotated[int, Limits(ge=4, multiple_of=4)] | None = None
     """How many of them get the costly FR losses. Default: all."""
     critic_steps: Count = 5
     """Critic updates for each generator update."""
     optimiser: Literal["adam", "muon"] = "adam"
     """Of the encoder and decoder. Muon learns more in a short training."""
     learning_rate: Positive = 1e-4
-    beta1: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    beta1: Annotated[float, Limits(ge=0, lt=1)] = 0.5
     """Adam's momentum."""
     decay_share: Share = 0.0
     """The share of training, at its end, over which the learning rate falls to zero."""
@@ -172,7 +188,7 @@ class Generate:
 class Evaluate:
     systems: tuple[str, ...] = ()
     """FR systems to measure. Default: every installed one."""
-    fmr: Annotated[float, Field(gt=0, lt=1)] = 0.001
+    fmr: Annotated[float, Limits(gt=0, lt=1)] = 0.001
     """The false match rate that thresholds stay under."""
     thresholds: tuple[str, ...] = ()
     """Your own thresholds instead, each NAME:VALUE in that system's own score."""
@@ -184,7 +200,7 @@ class Evaluate:
 @strict
 @dataclass(frozen=True, kw_only=True)
 class Bench:
-    baseline_pairs: Annotated[int, Field(ge=12, le=400)] = 12
+    baseline_pairs: Annotated[int, Limits(ge=12, le=400)] = 12
     """Pairs that the paper's procedure makes. Use 48 for a figure you publish."""
     model: str | None = None
     """As for generate."""

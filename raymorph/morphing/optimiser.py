@@ -60,42 +60,47 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
 
 
 class LBFGS:
-    """L-BFGS with one pass an iteration and no line search. The result is the best point seen.
+    """L-BFGS with one pass an iteration and no line search. The result is the last point accepted.
 
     A step that raises the loss is taken back and the sample's reach is halved, but the curvature that it
     measured is kept, so no pass is wasted.
     """
 
-    MEMORY = 30
+    MEMORY = 80
+    SLACK = 0.05
+    """A loss this far above the lowest so far is still accepted, or bfloat16's rounding would stall the search."""
+    BOLDNESS = 2.5
+    """Directions not yet explored are taken to be this much flatter than the last step's. The textbook estimate,
+    s·y / y·y, reads the kinks of ReLU networks as curvature and needs half as many passes again."""
 
     def __init__(self, reach: float) -> None:
         """`reach` is the longest step, as a root mean square over the latent's coordinates."""
         self.longest = reach
         self.history: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=self.MEMORY)
-        self.best: tuple[Tensor, Tensor, Tensor] | None = None
+        self.started = False
 
     def propose(self, point: Tensor, loss: Tensor, gradient: Tensor) -> Tensor:
-        loss = loss[:, None]
-        if self.best is None:
-            self.best = torch.where(loss.isfinite(), point, torch.nan), loss, gradient
-            self.reach = torch.full_like(loss, self.longest)
-            self.scale = self.longest / _rms(gradient)
+        loss = loss[:, None].where(gradient.isfinite().all(1, keepdim=True), torch.nan)
+        if self.started:
+            self._learn(point, loss, gradient)
         else:
-            self._learn(self.best, point, loss, gradient)
-        point, _, gradient = self.best
-        step = self._newton_step(gradient)
-        return point - step * (self.reach / _rms(step)).clamp(max=1)
+            self.point, self.gradient, self.lowest = point.where(loss.isfinite(), torch.nan), gradient, loss
+            self.reach, self.scale = torch.full_like(loss, self.longest), self.longest / _rms(gradient)
+            self.started = True
+        step = self._newton_step(self.gradient)
+        return self.point - step * (self.reach / _rms(step)).clamp(max=1)
 
-    def _learn(self, best: tuple[Tensor, Tensor, Tensor], point: Tensor, loss: Tensor, gradient: Tensor) -> None:
-        s, y = point - best[0], gradient - best[2]
+    def _learn(self, point: Tensor, loss: Tensor, gradient: Tensor) -> None:
+        s, y = point - self.point, gradient - self.gradient
         curvature = _dot(s, y)
-        convex = curvature > 1e-3 * (_dot(s, s) * _dot(y, y)).sqrt()  # false for NaN too
+        convex = curvature > 1e-3 * s.shape[1] * _rms(s) * _rms(y)  # false for NaN too
         # A pair of zeros changes nothing in the recursion, so every sample can keep one history slot a pass.
         self.history.append((s.where(convex, 0), y.where(convex, 0), (1 / curvature).where(convex, 0)))
-        self.scale = torch.where(convex, curvature / _dot(y, y), self.scale)
-        better = (loss < best[1]) & gradient.isfinite().all(1, keepdim=True)
-        self.reach = torch.where(better, (2 * self.reach).clamp(max=self.longest), _rms(s) / 2)
-        self.best = point.where(better, best[0]), loss.where(better, best[1]), gradient.where(better, best[2])
+        self.scale = torch.where(convex, self.BOLDNESS * _rms(s) / _rms(y), self.scale)
+        accepted = loss < self.lowest + self.SLACK * self.lowest.abs()
+        self.reach = torch.where(accepted, (2 * self.reach).clamp(max=self.longest), _rms(s) / 2)
+        self.point, self.gradient = point.where(accepted, self.point), gradient.where(accepted, self.gradient)
+        self.lowest = torch.fmin(self.lowest, loss)
 
     def _newton_step(self, gradient: Tensor) -> Tensor:
         """The two-loop recursion: the estimated inverse Hessian times the gradient."""
@@ -109,8 +114,7 @@ class LBFGS:
         return step
 
     def result(self) -> Tensor:
-        assert self.best is not None
-        return self.best[0]
+        return self.point
 
 
 def _rms(vectors: Tensor) -> Tensor:

@@ -15,8 +15,8 @@ from raymorph.settings import Generate
 from raymorph.views import MASTER, cut
 
 ADAM_RATE = 0.05
-LBFGS_REACH = 0.2
-PASSES = {"paper": (150, 150), "fast": (40, 40)}  # for a face, for a morph
+LBFGS_REACH = 0.1
+PASSES = {"paper": (150, 150), "fast": (80, 64)}  # for a face, for a morph
 
 
 @dataclass(frozen=True, kw_only=True)

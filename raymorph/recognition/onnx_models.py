@@ -5,12 +5,10 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import torch
-from pydantic import Field
 
 from raymorph.errors import UserError
 from raymorph.recognition.system import Comparator, Description, System
-from raymorph.settings import Positive, strict
-from raymorph.validation import read_yaml, validated
+from raymorph.settings import Limits, Positive, strict
 from raymorph.views import ARCFACE, DLIB_CHIP, View
 from raymorph.weights import Weights
 
@@ -39,7 +37,7 @@ def load(path: Path, description: Description) -> System:
 class _Described:
     """The YAML file. What would give wrong scores if it were guessed has no default."""
 
-    size: Annotated[int, Field(ge=8, le=1024)]
+    size: Annotated[int, Limits(ge=8, le=1024)]
     channels: Literal["rgb", "bgr"]
     mean: float | tuple[float, float, float]
     std: Positive | tuple[Positive, Positive, Positive]
@@ -49,6 +47,8 @@ class _Described:
 
 
 def read_description(path: Path) -> Description:
+    from raymorph.validation import read_yaml, validated
+
     given = validated(_Described, read_yaml(path), str(path))
     if given.comparator == "euclidean" and given.impostor_distance is None:
         raise UserError(f"{path}: add impostor_distance, the usual distance between two people's embeddings")

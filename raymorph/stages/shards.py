@@ -3,6 +3,7 @@
 import logging
 import math
 import pickle
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -63,7 +64,8 @@ def run_shards(
     """Each actor makes one worker and calls it with shard after shard."""
     if not shards:
         return
-    with cluster(), progress_bar(label, sum(map(len, shards)), unit) as bar:
+    with cluster(), progress_bar(label, sum(map(len, shards)), unit) as bar, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "`ray_remote_args`")  # max_restarts has no named parameter yet.
         cpus, gpus = capacity()
         actors = min(len(shards), pool_size() if gpu else min(cpus, MOST_CPU_ACTORS))
         context = ray.data.DataContext.get_current()
@@ -79,8 +81,7 @@ def run_shards(
             compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=1),
             num_cpus=1,
             num_gpus=int(gpu and gpus > 0),
-            max_restarts=2,
-            max_task_retries=2,
+            max_restarts=0,  # The default is no limit, so a row that kills its actor would loop for ever.
         )
         try:
             for result in results.iter_batches(batch_size=None, prefetch_batches=0):
@@ -89,6 +90,6 @@ def run_shards(
                 bar.update(int(result["done"].sum()))
         except ray.exceptions.RayActorError:
             raise UserError(
-                f"{label}: a worker died repeatedly, perhaps for lack of memory; finished shards are kept, "
+                f"{label}: a worker died, perhaps for lack of memory; finished shards are kept, "
                 "so run the command again"
             ) from None

@@ -1,0 +1,99 @@
+"""Shared fixtures. Beyond pytest's plugins they import late, so the CUDA tests run where only PyTorch is installed."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ.pop("RAY_ADDRESS", None)  # Tests never use the developer's own cluster.
+
+with suppress(ImportError):
+    import hypothesis
+
+    hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+    hypothesis.settings.load_profile("seeded")
+
+
+def supplied(variable, what):
+    if not os.environ.get(variable):
+        pytest.skip(f"needs {what}: set {variable} to their folder")
+    return Path(os.environ[variable]).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_extra_weights(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAYMORPH_WEIGHTS", str(tmp_path_factory.mktemp("no-weights")))
+        yield
+
+
+@pytest.fixture
+def real_weights(monkeypatch):
+    folder = supplied("RAYMORPH_TEST_WEIGHTS", "the MobileFaceNet, SFace and RetinaFace weights")
+    monkeypatch.setenv("RAYMORPH_WEIGHTS", str(folder))
+    return folder
+
+
+@pytest.fixture
+def own_weights(tmp_path, monkeypatch):
+    """An empty weights folder."""
+    folder = tmp_path / "weights"
+    folder.mkdir()
+    monkeypatch.setenv("RAYMORPH_WEIGHTS", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def frll():
+    return supplied("RAYMORPH_TEST_FRLL", "the FRLL photos")
+
+
+@pytest.fixture(scope="session")
+def orl(tmp_path_factory):
+    from raymorph.faces.orl import write_orl
+
+    folder = tmp_path_factory.mktemp("samples") / "orl"
+    write_orl(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def photos(orl, tmp_path_factory):
+    """Twelve people with four photos each. One has markup for a name."""
+    from tests.tiny import MARKUP
+
+    folder = tmp_path_factory.mktemp("samples") / "people"
+    for person in range(1, 13):
+        target = folder / (MARKUP if person == 12 else f"s{person}")
+        target.mkdir(parents=True)
+        for shot in range(1, 5):
+            shutil.copy(orl / f"s{person}/{shot}.pgm", target)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def ray_cluster():
+    from raymorph.stages.cluster import shared_cluster
+
+    with shared_cluster():
+        yield
+
+
+@pytest.fixture(scope="session")
+def finished(photos, ray_cluster, tmp_path_factory):
+    """A workspace that went through every stage. Tests only read it."""
+    from raymorph.stages.pipeline import run
+    from tests.tiny import TINY
+
+    location = tmp_path_factory.mktemp("finished") / "ws"
+    run(photos, location, TINY)
+    return location
+
+
+@pytest.fixture
+def workspace(finished, tmp_path):
+    """A copy of it to change."""
+    return Path(shutil.copytree(finished, tmp_path / "ws"))

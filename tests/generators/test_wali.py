@@ -1,0 +1,58 @@
+import pytest
+import safetensors.torch
+import torch
+
+from raymorph.errors import UserError
+from raymorph.generators.snapshot import load_snapshot, snapshot_bytes
+from raymorph.generators.wali import Critic, Decoder, Encoder, Shape
+from raymorph.settings import Train
+from raymorph.tensor_files import pack
+from raymorph.views import TIGHT
+from tests import tiny
+
+
+@pytest.mark.parametrize("size", [32, 64, 128, 256, 512])
+def test_every_size_encodes_decodes_and_is_scored(size):
+    shape = Shape(8, Train(size=size, widths=(8, 4)).widths_at_size())
+    images = tiny.images(2, size)
+    latents = Encoder(shape)(images)
+    decoded = Decoder(shape)(latents)
+    assert (latents.shape, decoded.shape, Critic(shape)(images, latents).shape) == ((2, 8), images.shape, (2,))
+    assert 0 <= decoded.min() < decoded.max() <= 1
+
+
+def test_the_paper_presets_decoder_is_about_the_papers_size():
+    count = sum(p.numel() for p in Decoder(Shape(512, Train().widths_at_size())).parameters())
+    assert count == pytest.approx(7.8e6, rel=0.05)
+
+
+@pytest.fixture
+def stored(tmp_path):
+    generator, path = tiny.generator(), tmp_path / "model.safetensors"
+    networks = generator.encode.network, generator.decode.network
+    path.write_bytes(snapshot_bytes(*networks, Shape(12, (8, 8, 6, 4)), TIGHT, {"subjects": ["a/1"]}))
+    return path
+
+
+def test_a_snapshot_restores_the_networks_and_whom_they_saw(stored):
+    snapshot, original, images = load_snapshot(stored), tiny.generator(), tiny.images(2)
+    loaded = snapshot.generator
+    assert torch.equal(loaded.decode(loaded.encode(images)), original.decode(original.encode(images)))
+    assert (loaded.view, loaded.size, snapshot.training) == (TIGHT, 32, {"subjects": ["a/1"]})
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[: len(data) // 2], "is damaged"),
+        (lambda data: b"", "is damaged"),
+        (lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:], "checksum"),
+        (lambda data: safetensors.torch.save({"weight": torch.zeros(1)}), "not a raymorph WALI model"),
+        (lambda data: pack("WALI checkpoint", {}, {}), "not a raymorph WALI model"),
+        (lambda data: pack("WALI model", {}, {"format": 99}), "newer raymorph"),
+    ],
+)
+def test_a_bad_model_file_is_refused_by_name(stored, damage, message):
+    stored.write_bytes(damage(stored.read_bytes()))
+    with pytest.raises(UserError, match=rf"model\.safetensors.*{message}"):
+        load_snapshot(stored)

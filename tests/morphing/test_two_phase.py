@@ -1,0 +1,92 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from raymorph import png
+from raymorph.morphing.benchmark import PAIRS, SIDE, Timed, time_paper
+from raymorph.morphing.two_phase import Recipe, TwoPhase
+from raymorph.presets import PRESETS
+from raymorph.views import MASTER, TIGHT, cut
+from tests import tiny
+
+MASTERS = tiny.images(6, 48).double()
+
+
+def make(optimiser, passes=12):
+    systems = [(tiny.system(1).double(), 1.0), (tiny.system(2, "euclidean", 0.5).double(), 3.0)]
+    recipe = Recipe(optimiser=optimiser, face_passes=passes, morph_passes=passes, pixel_weight=7, precision="float64")
+    return TwoPhase(tiny.generator().to(torch.float64), systems, recipe)
+
+
+def test_the_paper_preset_has_the_papers_optimiser():
+    recipe = Recipe.of(PRESETS["paper"].generate, torch.device("cpu"))
+    assert (recipe.optimiser, recipe.face_passes, recipe.morph_passes, recipe.precision) == ("paper", 150, 150, "float32")
+
+
+def test_the_batched_paper_optimiser_is_section_3_4_done_one_pair_at_a_time():
+    method = make("paper")
+    decode, (first, second) = method.generator.decode, method.systems
+
+    def adam(start, loss):
+        latent = start.clone().requires_grad_()
+        optimiser = torch.optim.Adam([latent], lr=0.05)
+        for _ in range(12):
+            optimiser.zero_grad()
+            loss(decode(latent)).backward()
+            optimiser.step()
+        return latent.detach()
+
+    def identity(image, y1, y2):  # The second system's weight is 3 over its spread, 0.5² / 2.
+        return ((first(image, TIGHT) - y1) ** 2).sum() + 24 * ((second(image, TIGHT) - y2) ** 2).sum()
+
+    def invert(master):
+        x, ys = cut(master, MASTER, TIGHT, 32), (first(master, MASTER), second(master, MASTER))
+        return adam(method.generator.encode(x), lambda image: 7 * ((image - x) ** 2).mean() + identity(image, *ys)), *ys
+
+    def morph(a, b):
+        (za, a1, a2), (zb, b1, b2) = invert(MASTERS[a][None]), invert(MASTERS[b][None])
+        return decode(adam((za + zb) / 2, lambda image: identity(image, (a1 + b1) / (a1 + b1).norm(), (a2 + b2) / 2)))
+
+    faces = method.invert(MASTERS)
+    torch.testing.assert_close(method.morph(faces[:3], faces[3:]), torch.cat([morph(a, a + 3) for a in range(3)]))
+
+
+@pytest.mark.parametrize("optimiser", ["fast", "paper"])
+def test_a_morph_does_not_depend_on_what_shares_its_batch(optimiser):
+    method = make(optimiser, passes=25)
+    faces = method.invert(MASTERS)
+    together = method.morph(faces[:3], faces[3:])
+    for a in range(3):
+        alone = method.morph(method.invert(MASTERS[a][None]), method.invert(MASTERS[a + 3][None]))
+        torch.testing.assert_close(alone[0], together[a], rtol=0, atol=1e-7)
+
+
+def test_phase_2_moves_towards_the_worst_case():
+    method = make("fast", passes=30)
+    faces = method.invert(MASTERS)
+    a, b = faces[:3], faces[3:]
+    targets = method.worst_cases(a.embeddings, b.embeddings)
+    assert (method.loss(method.morph(a, b), targets) < method.loss(method.with_passes(0).morph(a, b), targets)).all()
+
+
+def test_a_face_blended_with_itself_is_finite():
+    method = make("fast")
+    faces = method.invert(MASTERS)
+    assert method.morph(faces, faces).isfinite().all()
+
+
+def test_the_benchmark_puts_each_face_in_twenty_different_pairs():
+    assert len(set(PAIRS)) == 400
+    assert torch.tensor(PAIRS).flatten().bincount().tolist() == [20] * 40
+    assert Timed([], face_seconds=1, morph_seconds=0.4).rate(20) == pytest.approx(2)
+    assert Timed([], face_seconds=1, morph_seconds=0.5).rate(1) == pytest.approx(0.4)
+
+
+def test_the_baseline_spends_450_single_passes_on_a_pair():
+    method, batches = make("paper"), []
+    method.recipe = replace(method.recipe, face_passes=150, morph_passes=150)
+    method.generator.decode.register_forward_hook(lambda _, inputs, out: batches.append((len(out), out.requires_grad)))
+    timed = time_paper(method, tiny.images(2 * SIDE).double(), 1, lambda _: None)
+    assert batches == [(1, True)] * 450 + [(1, False)]
+    assert png.decode(timed.morphs).shape == (1, 3, 32, 32)

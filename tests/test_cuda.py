@@ -1,0 +1,45 @@
+"""A GPU must give the CPU's results. These need nothing but PyTorch."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from raymorph.hardware import tune_process
+from raymorph.morphing.two_phase import Recipe, TwoPhase
+from raymorph.training.batches import Batches
+from raymorph.training.trainer import Trainer
+from tests import tiny
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+def morph_losses(device, optimiser, precision, passes):
+    tune_process()
+    recipe = Recipe(optimiser=optimiser, face_passes=passes, morph_passes=passes, pixel_weight=1, precision=precision)
+    method = TwoPhase(tiny.generator().to(torch.device(device)), [(tiny.system().to(device), 1)], recipe)
+    faces = method.invert(tiny.images(8).to(device))
+    a, b = faces[:4], faces[4:]
+    return method.loss(method.morph(a, b), method.worst_cases(a.embeddings, b.embeddings)).cpu()
+
+
+@pytest.mark.parametrize("optimiser", ["paper", "fast"])
+def test_morphs_in_float32(optimiser):
+    on_gpu, on_cpu = (morph_losses(device, optimiser, "float32", 3) for device in ("cuda", "cpu"))
+    torch.testing.assert_close(on_gpu, on_cpu, rtol=0.01, atol=1e-4)
+
+
+def test_morphs_in_bfloat16():
+    assert morph_losses("cuda", "fast", "bfloat16", 30).mean() < 1.25 * morph_losses("cpu", "fast", "float32", 30).mean()
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 0.01), ("bfloat16", 0.1)])
+def test_a_training_step(precision, tolerance):
+    def losses(device, precision):
+        settings = replace(tiny.TINY.train, precision=precision, finetune_share=1)
+        batches = Batches((255 * tiny.images(8)).byte().numpy(), np.arange(8), settings, torch.device(device))
+        return Trainer(settings, [(tiny.system(), 1)], 1, torch.device(device)).step(0, batches)
+
+    tune_process()
+    assert losses("cuda", precision) == pytest.approx(losses("cpu", "float32"), rel=tolerance, abs=tolerance / 2)

@@ -1,0 +1,58 @@
+"""Small settings and networks, and ways to look at a workspace without raymorph's own readers."""
+
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from raymorph.generators.generator import Generator
+from raymorph.generators.wali import Decoder, Encoder, Shape
+from raymorph.layers import Frozen
+from raymorph.presets import PRESETS
+from raymorph.recognition.system import Description, System
+from raymorph.views import ARCFACE, TIGHT
+
+MARKUP = '<img src=x onerror="document.title=1">&amp;'
+
+_demo = PRESETS["demo"]
+TINY = replace(
+    _demo,
+    prepare=replace(_demo.prepare, split=(4, 2, 6)),
+    pairs=replace(_demo.pairs, count=15, per_subject_pair=1),
+    train=replace(_demo.train, size=32, latent=16, widths=(16, 8), steps=6, batch=4, checkpoint_every=2),
+    generate=replace(_demo.generate, face_passes=2, morph_passes=2, batch=4),
+)
+
+
+def generator(seed=0):
+    torch.manual_seed(seed)
+    shape = Shape(12, (8, 8, 6, 4))
+    return Generator(Frozen(Encoder(shape)), Frozen(Decoder(shape)), TIGHT, shape.size)
+
+
+def system(seed=0, comparator="cosine", impostor_distance=2**0.5):
+    torch.manual_seed(seed)
+    network = nn.Sequential(nn.Conv2d(3, 6, 4, 4), nn.BatchNorm2d(6), nn.Tanh(), nn.Flatten(), nn.Linear(96, 10))
+    network[1].running_mean.normal_(0, 0.1)
+    network[1].running_var.uniform_(0.1, 0.5)
+    description = Description(
+        size=16, view=ARCFACE, mean=(127,) * 3, std=(64,) * 3, comparator=comparator, impostor_distance=impostor_distance
+    )
+    return System(network, description)
+
+
+def images(count, size=32, seed=0):
+    coarse = torch.rand(count, 3, 5, 5, generator=torch.Generator().manual_seed(seed))
+    return nn.functional.interpolate(coarse, size, mode="bilinear")
+
+
+def table(workspace, name):
+    import pyarrow.dataset
+
+    return pyarrow.dataset.dataset(workspace / name).to_table().to_pylist()
+
+
+def contents(workspace):
+    """Every stored file's bytes."""
+    files = (path for path in workspace.rglob("*") if path.is_file() and ".locks" not in path.parts)
+    return {path.relative_to(workspace).as_posix(): path.read_bytes() for path in files}

@@ -1,0 +1,130 @@
+import copy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from raymorph.errors import UserError
+from raymorph.presets import PRESETS
+from raymorph.settings import Gamma, Train
+from raymorph.training.batches import Batches, epoch_members
+from raymorph.training.checkpoint import checkpoint_bytes, restore
+from raymorph.training.muon import orthogonalised
+from raymorph.training.trainer import Trainer
+from raymorph.views import TIGHT
+from tests import tiny
+
+CPU = torch.device("cpu")
+PAPER = Train(size=32, latent=8, widths=(8,), batch=4, critic_steps=2, finetune_share=0.5)
+
+
+def make(settings, steps=4, systems=None):
+    batches = Batches((255 * tiny.images(10)).byte().numpy(), np.arange(10), settings, CPU)
+    return Trainer(settings, systems or [(tiny.system(), 1.0)], steps, CPU), batches
+
+
+def test_the_paper_preset_is_the_papers_schedule():
+    paper = PRESETS["paper"].train
+    assert (paper.size, paper.batch, paper.critic_steps, paper.optimiser) == (128, 32, 5, "adam")
+    steps_an_epoch = 1600 // (32 * 5)
+    trainer, _ = make(replace(paper, size=32, widths=(4,)), paper.steps_for(1600))
+    assert (trainer.baseline_steps, trainer.steps) == (400 * steps_an_epoch, 485 * steps_an_epoch)
+    assert {trainer.learning_rate(step) for step in (0, trainer.steps - 1)} == {1e-4}
+
+
+@pytest.mark.parametrize(("from_start", "early"), [(False, set()), (True, {"pixel", "ffl"})])
+def test_the_baseline_stage_comes_before_the_five_losses(from_start, early):
+    trainer, batches = make(replace(PAPER, reconstruct_from_start=from_start))
+    always, five = {"adversarial", "critic", "r_x", "r_z"}, {"pixel", "ffl", "fr", "fr_morph", "fr_morph_alpha"}
+    assert [set(trainer.step(step, batches)) - always for step in range(4)] == [early, early, five, five]
+    counts = {name: int(next(iter(o.state.values()))["step"]) for name, o in trainer.optimisers.items()}
+    assert counts == {"critic": 8, "generator": 4}
+
+
+@torch.no_grad()
+def test_the_fr_losses_are_those_of_algorithm_1_pair_by_pair():
+    system = tiny.system()
+    trainer, batches = make(replace(PAPER, batch=8, fr_batch=4), systems=[(system, 2.0)])
+    batch = batches[0]
+    latents, embeddings = trainer.encoder(batch.images), system(batch.images, TIGHT)
+
+    def angle(i, alpha):
+        j = (i + 1) % 4
+        image = trainer.decoder((alpha * latents[i] + (1 - alpha) * latents[j])[None])
+        target = alpha * embeddings[i] + (1 - alpha) * embeddings[j]
+        return torch.acos(system(image, TIGHT)[0] @ target / target.norm()).item()
+
+    _, _, losses = trainer.reconstruction_losses(batch, finetune=True)
+    for name, alphas in (("fr", [1] * 4), ("fr_morph", [0.5] * 4), ("fr_morph_alpha", batch.alpha)):
+        assert losses[name].item() == pytest.approx(2 * np.mean([angle(i, alphas[i]) for i in range(4)]), rel=1e-4)
+    assert losses["pixel"].item() == pytest.approx(((trainer.decoder(latents) - batch.images) ** 2).mean().item())
+
+
+def test_each_gamma_weights_its_own_loss():
+    trainer, _ = make(replace(PAPER, gamma=Gamma(pixel=1, ffl=2, fr=3, fr_morph=4, fr_morph_alpha=5, adversarial=6)))
+    names = ["adversarial", "fr_morph_alpha", "fr_morph", "fr", "ffl", "pixel"]
+    assert trainer.generator_loss({name: torch.tensor(10.0**i) for i, name in enumerate(names)}) == 123456
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_generator_descends_the_absolute_gap_whichever_its_sign(sign):
+    trainer, batches = make(replace(PAPER, critic_steps=1, learning_rate=1e-12))
+    trainer.critic.joint[-1].weight.data *= sign
+    twin, batch = copy.deepcopy(trainer.networks), batches[0]
+    real, fake = (batch.images, twin.encoder(batch.images)), (twin.decoder(batch.prior), batch.prior)
+    gap = (twin.critic(*real).mean() - twin.critic(*fake).mean()).abs()
+    gap.backward()
+    assert trainer.step(0, batches)["adversarial"] == pytest.approx(gap.item(), rel=1e-4)
+    expected = [p.grad for p in (*twin.encoder.parameters(), *twin.decoder.parameters())]
+    torch.testing.assert_close([p.grad for p in trainer.generator_parameters], expected)
+
+
+def test_training_learns_to_reconstruct():
+    trainer, batches = make(replace(tiny.TINY.train, augment=0, learning_rate=0.01, finetune_share=0), steps=60)
+    pixel = [trainer.step(step, batches)["pixel"] for step in range(60)]
+    assert np.mean(pixel[-5:]) < 0.5 * np.mean(pixel[:5])
+
+
+@pytest.mark.parametrize("settings", [PAPER, tiny.TINY.train], ids=["adam", "muon"])
+def test_a_resumed_training_ends_exactly_where_an_unbroken_one_does(settings, tmp_path):
+    (whole, batches), (resumed, fresh_batches) = make(settings), make(settings)
+    for step in range(4):
+        whole.step(step, batches)
+        if step == 1:
+            (tmp_path / "checkpoint").write_bytes(checkpoint_bytes(whole, 2))
+    for step in range(restore(resumed, tmp_path / "checkpoint"), 4):
+        resumed.step(step, fresh_batches)
+    torch.testing.assert_close(resumed.networks.state_dict(), whole.networks.state_dict(), rtol=0, atol=0)
+
+
+def test_divergence_is_an_error_and_is_never_checkpointed():
+    trainer, batches = make(PAPER)
+    trainer.decoder.layers[-1].weight.data.fill_(torch.nan)
+    with pytest.raises(UserError, match="diverged at step 1"):
+        trainer.step(0, batches)
+    with pytest.raises(UserError, match="diverged"):
+        checkpoint_bytes(trainer, 1)
+
+
+def test_an_epoch_shows_every_image_once():
+    numbered = np.arange(10, dtype=np.uint8).reshape(-1, 1, 1, 1)
+    batches = Batches(numbered, np.arange(10), PAPER, CPU)
+    shown = [round(255 * value) for number in range(5) for value in batches[number].images.flatten().tolist()]
+    assert sorted(shown[:10]) == sorted(shown[10:]) == list(range(10))
+    assert shown[:10] != shown[10:]
+
+
+def test_balance_repeats_a_small_collection_by_the_root_of_its_shortfall():
+    collections = ["large"] * 18 + ["small"] * 2
+    assert np.bincount(epoch_members(collections, balance=True)).tolist() == [1] * 18 + [3, 3]
+    assert epoch_members(collections, balance=False).tolist() == list(range(20))
+
+
+@pytest.mark.parametrize("shape", [(6, 20), (20, 6)])
+def test_muon_keeps_the_singular_vectors_and_levels_the_values(shape):
+    matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0)).double()
+    u, _, vh = torch.linalg.svd(matrix, full_matrices=False)
+    core = u.T @ orthogonalised(matrix) @ vh.T
+    torch.testing.assert_close(core, core.diag().diag())
+    assert ((core.diag() - 1).abs() < 0.35).all()
