@@ -15,7 +15,7 @@ import yaml
 from raymorph.errors import UserError
 from raymorph.presets import DEFAULT_PRESET, PRESETS, Preset
 from raymorph.validation import checked, read_yaml, validated
-from raymorph.workspace.workspace import Workspace
+from raymorph.workspace.workspace import preset_of
 
 COMMANDS = {
     "prepare": "Detect, align and store the faces in a folder of photos, and split them by subject.",
@@ -54,7 +54,9 @@ def _dispatch(arguments: list[str]) -> None:
     given, preset = _parse(command, arguments[1:])
     settings = checked(given.settings)
     if given.print_settings:
-        print(yaml.safe_dump(asdict(settings) if command in PIPELINES else {command: asdict(settings)}, sort_keys=False))
+        print(
+            yaml.safe_dump(asdict(settings) if command in PIPELINES else {command: asdict(settings)}, sort_keys=False)
+        )
         return
 
     stage = getattr(import_module(f"raymorph.stages.{'pipeline' if command in PIPELINES else command}"), command)
@@ -73,8 +75,7 @@ def _parse(command: str, arguments: list[str]) -> tuple[Any, str]:
     if wishes.help:
         _read(command, ["--help"], wishes.preset or DEFAULT_PRESET, None)
     first = _read(command, arguments, DEFAULT_PRESET, None)
-    workspace = Workspace.find(first.workspace)
-    preset = first.preset or (workspace.preset if workspace else DEFAULT_PRESET)
+    preset = first.preset or preset_of(first.workspace)
     return _read(command, arguments, preset, first.config), preset
 
 
@@ -100,7 +101,9 @@ def _read(command: str, arguments: list[str], preset: str, config: str | None) -
     if command == "bench":
         fields.append(("json", flag(tyro.conf.FlagCreatePairsOff[bool], "Print the figures as JSON."), False))
     description = f"{COMMANDS[command]}\n\nThe defaults shown are those of the {preset} preset."
-    return tyro.cli(make_dataclass("Command", fields), prog=f"raymorph {command}", description=description, args=arguments)
+    return tyro.cli(
+        make_dataclass("Command", fields), prog=f"raymorph {command}", description=description, args=arguments
+    )
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -46,7 +46,9 @@ PRESETS = {
     "small": Preset(
         prepare=Prepare(master_size=192),
         pairs=Pairs(count=96),
-        train=replace(_SHORT, widths=(128, 128, 64, 32, 16), steps=12000, augment=0.3, systems=("mobilefacenet", "dlib")),
+        train=replace(
+            _SHORT, widths=(128, 128, 64, 32, 16), steps=12000, augment=0.3, systems=("mobilefacenet", "dlib")
+        ),
         generate=Generate(optimiser="fast", systems=("mobilefacenet", "dlib")),
     ),
     "paper": Preset(),

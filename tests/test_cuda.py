@@ -31,7 +31,9 @@ def test_morphs_in_float32(optimiser):
 
 
 def test_morphs_in_bfloat16():
-    assert morph_losses("cuda", "fast", "bfloat16", 30).mean() < 1.25 * morph_losses("cpu", "fast", "float32", 30).mean()
+    assert (
+        morph_losses("cuda", "fast", "bfloat16", 30).mean() < 1.25 * morph_losses("cpu", "fast", "float32", 30).mean()
+    )
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 0.01), ("bfloat16", 0.1)])

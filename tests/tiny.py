@@ -36,7 +36,12 @@ def system(seed=0, comparator="cosine", impostor_distance=2**0.5):
     network[1].running_mean.normal_(0, 0.1)
     network[1].running_var.uniform_(0.1, 0.5)
     description = Description(
-        size=16, view=ARCFACE, mean=(127,) * 3, std=(64,) * 3, comparator=comparator, impostor_distance=impostor_distance
+        size=16,
+        view=ARCFACE,
+        mean=(127,) * 3,
+        std=(64,) * 3,
+        comparator=comparator,
+        impostor_distance=impostor_distance,
     )
     return System(network, description)
 

@@ -98,7 +98,10 @@ def label_photos(folder: Path, sources: Sequence[str], settings: Prepare) -> Lab
         )
     spellings: dict[str, str] = {}
     for label in known.values():
-        if label.identified and (other := spellings.setdefault(label.subject.casefold(), label.subject)) != label.subject:
+        if (
+            label.identified
+            and (other := spellings.setdefault(label.subject.casefold(), label.subject)) != label.subject
+        ):
             raise UserError(f'the subjects "{other}" and "{label.subject}" differ only in case; merge or rename them')
     if settings.training_only:
         labels |= {source: label._replace(role="train", split="train") for source, label in known.items()}

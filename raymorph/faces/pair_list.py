@@ -73,7 +73,9 @@ def read_pair_list(path: Path, faces: Sequence[Face], rejects: Mapping[str, str]
     first, second = found[:2] if len(found) > 1 else (0, 1)
     # A line above the first pair is a heading only if it cannot be a mistyped pair.
     with_suffixes = _is_file_name(rows[start].cell(first))
-    headings = [row for row in rows[:start] if with_suffixes or not row.cell(second) or _HEADING.search(row.cell(first))]
+    headings = [
+        row for row in rows[:start] if with_suffixes or not row.cell(second) or _HEADING.search(row.cell(first))
+    ]
     notes = [f"line {row.line} is taken as a heading" for row in headings]
 
     pairs: dict[tuple[str, str], Pair] = {}
@@ -83,9 +85,13 @@ def read_pair_list(path: Path, faces: Sequence[Face], rejects: Mapping[str, str]
         where = f"{path} line {row.line}"
         if not (row.cell(first) and row.cell(second)):
             raise UserError(f"{where}: a pair needs two photo names")
-        if third := next((cell for cell in row.cells[second + 1 :] if _is_file_name(cell) and finder.candidates(cell)), ""):
+        if third := next(
+            (cell for cell in row.cells[second + 1 :] if _is_file_name(cell) and finder.candidates(cell)), ""
+        ):
             raise UserError(f'{where}: "{third}" is a third photo; a morph has two')
-        pair = Pair(finder.face(row.cell(first), where), finder.face(row.cell(second), where), row.cell(second + 1) or None)
+        pair = Pair(
+            finder.face(row.cell(first), where), finder.face(row.cell(second), where), row.cell(second + 1) or None
+        )
         _check(pair, next(iter(pairs.values()), pair).a.collection, where)
         if pairs.setdefault((pair.a.face_id, pair.b.face_id), pair) is not pair:
             notes.append(f"line {row.line} repeats an earlier pair")

@@ -54,7 +54,7 @@ def find_photos(folder: Path) -> list[str]:
         raise UserError(f"{folder} holds no photos (JPEG, PNG, PGM, PPM, BMP, TIFF, WebP); name a folder that does")
     for source in found:
         if source != source.encode(errors="replace").decode():
-            raise UserError(f"the name {ascii(source)} in {folder} is not UTF-8; rename it")
+            raise UserError(f"the name {source!a} in {folder} is not UTF-8; rename it")
     return sorted(found)
 
 

@@ -45,7 +45,8 @@ def time_method(
     """Inverts each of the masters once, then morphs the pairs."""
     start = _now(masters.device)
     inverted = Inverted.join([method.invert(some) for some in masters.split(batch)])
-    middle, morphs = _now(masters.device), []
+    middle = _now(masters.device)
+    morphs: list[bytes] = []
     for some in torch.tensor(pairs, device=masters.device).split(batch):
         morphs += map(png.encode_morph, method.morph(inverted[some[:, 0]], inverted[some[:, 1]]).cpu())
         progress(len(some))

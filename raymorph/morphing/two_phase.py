@@ -102,7 +102,7 @@ class TwoPhase:
         return self.generator.decode(self._minimise(loss, (a.latents + b.latents) / 2, self.recipe.morph_passes))
 
     def worst_cases(self, a: list[Tensor], b: list[Tensor]) -> list[Tensor]:
-        return [worst_case(*pair, system.comparator) for system, *pair in zip(self.systems, a, b, strict=True)]
+        return [worst_case(y1, y2, system.comparator) for system, y1, y2 in zip(self.systems, a, b, strict=True)]
 
     def loss(self, images: Tensor, targets: list[Tensor]) -> Tensor:
         """Eq. 15 for each of some finished images."""

@@ -89,6 +89,8 @@ def _for_converter(model: onnx.ModelProto) -> onnx.ModelProto:
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     nodes = []
     for node in model.graph.node:
+        while node.input and not node.input[-1]:  # optional inputs that were left out
+            node.input.pop()
         inputs = [name for name in node.input if name]
         if node.op_type == "CastLike" and inputs[0] in constants:  # written by the inliner
             constants[node.output[0]] = constants[inputs[0]].astype(np.float32)

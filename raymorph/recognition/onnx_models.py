@@ -54,7 +54,9 @@ def read_description(path: Path) -> Description:
         raise UserError(f"{path}: add impostor_distance, the usual distance between two people's embeddings")
     return Description(
         size=given.size,
-        view=View(*given.crop) if isinstance(given.crop, tuple) else {"arcface": ARCFACE, "dlib": DLIB_CHIP}[given.crop],
+        view=View(*given.crop)
+        if isinstance(given.crop, tuple)
+        else {"arcface": ARCFACE, "dlib": DLIB_CHIP}[given.crop],
         mean=given.mean if isinstance(given.mean, tuple) else (given.mean,) * 3,
         std=given.std if isinstance(given.std, tuple) else (given.std,) * 3,
         channels=given.channels,

@@ -64,7 +64,9 @@ def _connected() -> Iterator[None]:
                 stack.callback(ray.shutdown)
                 workers = {"env_vars": {"HOME": str(Path.home())}}
                 with patch.dict(os.environ, HOME=home):
-                    ray.init("local", include_dashboard=False, object_store_memory=1 << 29, runtime_env=workers, **quiet)
+                    ray.init(
+                        "local", include_dashboard=False, object_store_memory=1 << 29, runtime_env=workers, **quiet
+                    )
         yield
 
 

@@ -23,7 +23,9 @@ from raymorph.workspace.workspace import Workspace
 
 
 class Cropper:
-    def __init__(self, workspace: Workspace, key: str, settings: Prepare, weights: Path, dlib: Installed | None) -> None:
+    def __init__(
+        self, workspace: Workspace, key: str, settings: Prepare, weights: Path, dlib: Installed | None
+    ) -> None:
         self.workspace, self.key, self.size = workspace, key, settings.master_size
         self.detect = DETECTORS[settings.detector][1](weights)
         self.dlib = dlib.load().to(best_device()).fast(torch.float32) if dlib else None

@@ -29,7 +29,9 @@ def evaluate(location: Location, settings: Evaluate | None = None) -> Outcome:
     planned, sets = plans(workspace), pair_sets(workspace)
     finished = [plan for plan in planned if not plan.missing(workspace)]
     left_out = [f'{plan.run} on "{plan.pair_set}" is unfinished' for plan in planned if plan not in finished]
-    left_out += [f'{plan.run} on "{plan.pair_set}" has only failures' for plan in finished if not plan.tally(workspace)[0]]
+    left_out += [
+        f'{plan.run} on "{plan.pair_set}" has only failures' for plan in finished if not plan.tally(workspace)[0]
+    ]
     if len(left_out) == len(planned):
         raise UserError(f"{location} has no finished morphs; first run: raymorph generate {location}")
     for name in {plan.pair_set for plan in finished} - sets.keys():

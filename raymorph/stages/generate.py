@@ -45,7 +45,9 @@ def generate(location: Location, settings: Generate | None = None) -> Outcome:
             with cluster():
                 run.store(workspace)
                 _morph(setup, run, todo)
-        tallies = [plan.tally(workspace) for plan in plans(workspace) if plan.run == run.name and plan.pair_set in names]
+        tallies = [
+            plan.tally(workspace) for plan in plans(workspace) if plan.run == run.name and plan.pair_set in names
+        ]
 
     morphs, reasons = sum(count for count, _ in tallies), [reason for _, failed in tallies for reason in failed]
     if not morphs:

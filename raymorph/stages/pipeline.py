@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from raymorph.faces.orl import write_orl
-from raymorph.presets import DEFAULT_PRESET, PRESETS, Preset
+from raymorph.presets import PRESETS, Preset
 from raymorph.recognition.catalog import find_weighted
 from raymorph.stages.cluster import shared_cluster
 from raymorph.stages.evaluate import evaluate
@@ -15,13 +15,12 @@ from raymorph.stages.prepare import prepare
 from raymorph.stages.progress import Outcome, note
 from raymorph.stages.train import train
 from raymorph.validation import checked
-from raymorph.workspace.workspace import Location, Workspace
+from raymorph.workspace.workspace import Location, preset_of
 
 
 def run(photos: Location, location: Location, settings: Preset | None = None, preset: str | None = None) -> Outcome:
     """From photos to the report. Run again, it does only what is missing."""
-    found = Workspace.find(location)
-    preset = preset or (found.preset if found else DEFAULT_PRESET)
+    preset = preset or preset_of(location)
     settings = checked(settings or PRESETS[preset])
     for names in (settings.train.systems, settings.generate.systems, settings.evaluate.systems):
         find_weighted(names)  # Missing weights should stop the run now, not after training.

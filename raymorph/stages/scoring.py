@@ -48,7 +48,9 @@ def _score(workspace: Workspace, plan: Plan, bona_fide: BonaFide, systems: Seque
         block = torch.empty(len(rows), len(bona_fide.embeddings), 2, 2)
         for column, faces in enumerate(bona_fide.embeddings):
             comparator = systems[column].description.comparator
-            attempts = torch.stack([embeddings[column], worst_case(faces[pairs[:, 0]], faces[pairs[:, 1]], comparator)], 1)
+            attempts = torch.stack(
+                [embeddings[column], worst_case(faces[pairs[:, 0]], faces[pairs[:, 1]], comparator)], 1
+            )
             block[:, column] = similarity(attempts[:, :, None], faces[bona_fide.probes[pairs]][:, None], comparator)
         ids += [(shard, row["morph_id"]) for row in rows]
         sources.append(pairs)

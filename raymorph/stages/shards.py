@@ -73,7 +73,9 @@ def run_shards(
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
         # One block a shard, as Ray sizes blocks by bytes, not work. Reading and writing as steps of their own
         # would wait for ever for a CPU that the actors hold.
-        todo = ray.data.from_items([{"shard": pickle.dumps(shard)} for shard in shards], override_num_blocks=len(shards))
+        todo = ray.data.from_items(
+            [{"shard": pickle.dumps(shard)} for shard in shards], override_num_blocks=len(shards)
+        )
         results = todo.map_batches(
             _Actor,
             fn_constructor_args=(ray.put(make_worker), cpus // actors),

@@ -52,7 +52,7 @@ def train(location: Location, settings: Train | None = None) -> Outcome:
         )
 
     with workspace.exclusive(f'training "{settings.name}"'):
-        record = {
+        record: dict = {
             "settings": {key: value for key, value in asdict(settings).items() if key != "checkpoint_every"},
             "systems": [system.record(weight) for system, weight in systems],
             "subjects": sorted({face.subject for face in available}),
@@ -122,7 +122,8 @@ def _fit(job: Job) -> None:
         except (TrainingFailedError, ray.exceptions.RayError) as error:
             cause = next(iter(getattr(error, "worker_failures", {}).values()), error)
             raise UserError(
-                f"the training worker failed ({first_line(cause)}); run the command again to go on from the last checkpoint"
+                f"the training worker failed ({first_line(cause)}); "
+                "run the command again to go on from the last checkpoint"
             ) from error
 
 

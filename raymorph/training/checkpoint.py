@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import torch
+
 from raymorph.tensor_files import pack, unpack
 from raymorph.training.trainer import Trainer, diverged
 
@@ -30,6 +32,9 @@ def restore(trainer: Trainer, path: Path) -> int:
         state = optimiser.state_dict()
         for key, tensor in under(owner).items():
             index, name = key.split("/")
+            parameter = optimiser.param_groups[0]["params"][int(index)]
+            if tensor.dim():  # Fused Adam reads its state in the parameter's memory order, and does not check.
+                tensor = torch.empty_like(parameter).copy_(tensor)
             state["state"].setdefault(int(index), {})[name] = tensor
         optimiser.load_state_dict(state)
     return record["steps_done"]

@@ -25,7 +25,6 @@ from raymorph.training.losses import (
 )
 from raymorph.views import GENERATOR_VIEWS
 
-
 DIVERGED = 1e9  # Sound losses stay within a few hundred.
 
 

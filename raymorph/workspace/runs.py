@@ -57,7 +57,9 @@ class Plan:
         }
 
     def missing(self, workspace: Workspace) -> dict[str, slice]:
-        return {name: rows for name, rows in self.shards().items() if not all(map(Path.exists, _parts(workspace, name)))}
+        return {
+            name: rows for name, rows in self.shards().items() if not all(map(Path.exists, _parts(workspace, name)))
+        }
 
     def tally(self, workspace: Workspace) -> tuple[int, list[str]]:
         """The number of morphs and the failures' reasons, checked against the plan."""

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from raymorph.errors import UserError
 from raymorph.faces.labels import Face
 from raymorph.hashing import digest
+from raymorph.presets import DEFAULT_PRESET
 from raymorph.workspace.files import json_bytes, read_json, replace
 from raymorph.workspace.tables import read_table
 
@@ -101,7 +102,8 @@ class Workspace:
 
     def images(self, faces: Sequence[Face]) -> list[bytes]:
         """Their master crops as PNG files."""
-        wanted, found = defaultdict(list), {}
+        wanted = defaultdict(list)
+        found: dict[str, bytes] = {}
         for face in faces:
             wanted[face.part].append(face.face_id)
         for part, ids in wanted.items():
@@ -116,3 +118,9 @@ class Workspace:
 
     def per_face_part(self, table: str, key: str, faces: Sequence[Face]) -> Path:
         return self.part(table, f"{key}-{digest([face.face_id for face in faces])}")
+
+
+def preset_of(location: Location) -> str:
+    """The preset that the workspace remembers, or the one that a new workspace would get."""
+    workspace = Workspace.find(location)
+    return workspace.preset if workspace else DEFAULT_PRESET

@@ -21,7 +21,12 @@ def make(optimiser, passes=12):
 
 def test_the_paper_preset_has_the_papers_optimiser():
     recipe = Recipe.of(PRESETS["paper"].generate, torch.device("cpu"))
-    assert (recipe.optimiser, recipe.face_passes, recipe.morph_passes, recipe.precision) == ("paper", 150, 150, "float32")
+    assert (recipe.optimiser, recipe.face_passes, recipe.morph_passes, recipe.precision) == (
+        "paper",
+        150,
+        150,
+        "float32",
+    )
 
 
 def test_the_batched_paper_optimiser_is_section_3_4_done_one_pair_at_a_time():

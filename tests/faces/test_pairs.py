@@ -1,0 +1,117 @@
+import itertools
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from raymorph.errors import UserError
+from raymorph.faces import pairing
+from raymorph.faces.comparisons import genuine_pairs, impostor_pairs, probes
+from raymorph.faces.labels import Face
+from raymorph.faces.pair_list import read_pair_list
+
+
+def face(source, subject, role="either", split="test", sitting=None, collection="c"):
+    return Face(f"id-{collection}-{source}", collection, source, subject, split, role, sitting, True, "part")
+
+
+@given(st.lists(st.integers(1, 4), min_size=1, max_size=6), st.integers(1, 300))
+def test_random_pairs_are_distinct_and_reach_every_pair_of_two_people(sizes, count):
+    subjects = [[(person, shot) for shot in range(size)] for person, size in enumerate(sizes)]
+    possible = {(a, b) for a, b in itertools.combinations(itertools.chain(*subjects), 2) if a[0] != b[0]}
+    pairs = pairing.random_pairs(subjects, count, 0)
+    assert len(pairs) == len(set(pairs)) == min(count, len(possible))
+    assert set(pairs) <= possible
+
+
+@pytest.mark.parametrize("comparator", ["cosine", "euclidean"])
+@pytest.mark.parametrize("count", [7, 500])
+def test_the_blockwise_search_equals_sorting_all_pairs(comparator, count, monkeypatch):
+    monkeypatch.setattr(pairing, "_CELLS", 60)
+    means = torch.randn(20, 5, generator=torch.Generator().manual_seed(0)).double()
+    apart = (lambda a, b: -torch.cosine_similarity(a, b, 0)) if comparator == "cosine" else torch.dist
+    expected = sorted(itertools.combinations(range(20), 2), key=lambda pair: apart(*means[list(pair)]))
+    assert pairing.closest_subjects(means, comparator, count) == expected[:count]
+
+
+def test_similar_pairs_take_a_few_photos_from_the_closest_subjects_first():
+    subjects, means = [["a1", "a2"], ["b1", "b2"], ["c1", "c2"]], torch.tensor([[0.0], [5.0], [4.0]])
+    pairs = pairing.similar_pairs(subjects, means, "euclidean", count=5, each=3, seed=0)
+    assert [a[0] + b[0] for a, b in pairs] == ["bc"] * 3 + ["ac"] * 2
+    assert len(set(pairs)) == 5
+
+
+def test_a_probe_is_another_photo_from_another_sitting_in_the_probe_role():
+    faces = [
+        face("a1", "a", sitting="May"),
+        face("a2", "a", sitting="May"),
+        face("a3", "a", sitting="June", role="probe"),
+        face("b1", "b"),
+        face("b2", "b", role="source"),
+    ]
+    for seed in range(5):
+        assert probes(faces, seed)[[0, 1, 3, 4]].tolist() == [2, 2, -1, 3]
+    assert sorted(genuine_pairs(faces, 0).tolist()) == [[0, 2], [1, 2], [3, 4]]
+    assert sorted(impostor_pairs(faces, 99, 0).tolist()) == [[a, b] for a in (0, 1, 2) for b in (3, 4)]
+
+
+FACES = [
+    *(face(f"neutral/00{n}_03.jpg", f"c/00{n}", "source") for n in (1, 2, 3)),
+    face("smiling/001_08.jpg", "c/001", "probe"),
+    face("neutral/004_03.jpg", "c/004", split="train"),
+    face("s1/1.pgm", "d/s1", collection="d"),
+    face("s2/1.pgm", "d/s2", collection="d"),
+]
+
+
+def read(tmp_path, text):
+    (tmp_path / "pairs.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read_pair_list(tmp_path / "pairs.csv", FACES, {"neutral/009_03.jpg": "empty file"})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "001_03.jpg,002_03.jpg\n003_03.jpg,001_03.jpg",
+        "001_03.jpg, 002_03.jpg\n003_03.jpg, 001_03.jpg\n\n",
+        "001_03.jpg   002_03.jpg \n003_03.jpg\t001_03.jpg\n",
+        "\ufeffImage 1;Image 2\r\n001_03.JPG;002_03.jpg\r\n;\r\n003_03.jpg;001_03.jpg\r\n",
+        'Pairs, second try\n\nA\tB\n"001_03.jpg"\t"002_03.jpg"\n003_03.png\t001_03.png\n',
+        "face_a,face_b\n001_03,002_03\n003_03,001_03",
+        ",a,b\n0,001_03.jpg,002_03.jpg\n1,003_03.jpg,001_03.jpg",
+        "C:\\x\\neutral\\001_03.jpg,/x/neutral/002_03.jpg\nc/neutral/003_03.jpg,id-c-neutral/001_03.jpg",
+        "# mine\n001_03.jpg,002_03.jpg,out.png\n001_03.jpg,002_03.jpg,out.png\n003_03.jpg,001_03.jpg,other.png",
+    ],
+)
+def test_a_pair_list_as_people_save_it(tmp_path, text):
+    assert [(pair.a, pair.b) for pair in read(tmp_path, text).pairs] == [(FACES[0], FACES[1]), (FACES[2], FACES[0])]
+
+
+def test_output_names_are_kept_and_what_is_passed_over_is_said(tmp_path):
+    listed = read(tmp_path, "a,b,out\n001_03.jpg,002_03.jpg,m.png\n001_03.jpg,002_03.jpg,m.png")
+    assert [pair.name for pair in listed.pairs] == ["m.png"]
+    assert listed.notes == ["line 1 is taken as a heading", "line 3 repeats an earlier pair"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("001_03.jpg,002_03.jpg\n\n003_3.jpg,001_03.jpg", 'line 3: no face "003_3.jpg"; did you mean "003_03.jpg"'),
+        ("01_03.jpg,02_03.jpg\n001_03.jpg,002_03.jpg", 'line 1: no face "01_03.jpg"'),
+        ("01_03,02_03\n001_03,002_03", 'line 1: no face "01_03"'),
+        ("001_03.jpg,002_03.jpg\n003_03.jpg", "line 2: a pair needs two"),
+        ("001_03.jpg,002_03.jpg,003_03.jpg", "a third photo"),
+        ("001_03.jpg,001_03.jpg", "needs two people"),
+        ("002_03.jpg,001_08.jpg", "is a probe"),
+        ("001_03.jpg,004_03.jpg", "no pair may cross"),
+        ("001_03.jpg,s1/1.pgm", "one collection"),
+        ("1.pgm,s2/1.pgm", "fits d/s1/1.pgm and d/s2/1.pgm"),
+        ("001_03.jpg,009_03.jpg", r"was rejected \(empty file\)"),
+        ("\n\n", "is empty"),
+        ("001_03.jpg,002_03.jpg".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_bad_line_is_named(tmp_path, text, message):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path, text)

@@ -1,0 +1,36 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from raymorph.cli import main
+from raymorph.morphing import two_phase
+from raymorph.stages.bench import Quality, is_equal
+from tests.tiny import contents
+
+PAPER = Quality(loss=0.5, face_found=1.0, black_box={"sface": 0.3})
+
+
+@pytest.mark.parametrize(
+    ("changes", "equal"),
+    [
+        ({"loss": 0.509}, True),
+        ({"loss": 0.511}, False),
+        ({"face_found": 0.98}, True),
+        ({"face_found": 47 / 48}, False),
+        ({"black_box": {"sface": 0.291}}, True),
+        ({"black_box": {"sface": 0.289}}, False),
+    ],
+)
+def test_equal_quality_has_three_conditions(changes, equal):
+    assert is_equal(replace(PAPER, **changes), PAPER) == equal
+
+
+def test_bench_prints_consistent_json_and_writes_nothing(workspace, monkeypatch, capsys):
+    monkeypatch.setattr(two_phase, "PASSES", {"paper": (2, 2), "fast": (1, 1)})
+    before = contents(workspace)
+    main(["bench", str(workspace), "--json"])
+    result = json.loads(capsys.readouterr().out)
+    assert result["speedup"] == pytest.approx(result["morphs_per_second"] / result["baseline_morphs_per_second"])
+    assert result["loss_ratio"] == pytest.approx(result["quality"]["loss"] / result["baseline_quality"]["loss"])
+    assert contents(workspace) == before

@@ -1,0 +1,56 @@
+from dataclasses import replace
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from raymorph.errors import UserError
+from raymorph.generators.snapshot import load_snapshot
+from raymorph.settings import Gamma
+from raymorph.stages.train import train
+from tests.tiny import TINY, contents, table
+
+
+def test_the_model_records_the_training_split_and_nobody_else(finished):
+    training = load_snapshot(finished / "models/wali/model.safetensors").training
+    faces = [face for face in table(finished, "faces") if face["split"] == "train"]
+    assert set(training["subjects"]) == {face["subject"] for face in faces}
+    assert set(training["faces"]) == {face["face_id"] for face in faces}
+    assert [system["name"] for system in training["systems"]] == ["dlib"]
+
+
+def test_tensorboard_has_every_loss_and_the_sample_grids(finished):
+    events = EventAccumulator(str(finished / "models/wali/tensorboard")).Reload()
+    losses = ("adversarial", "critic", "r_x", "r_z", "pixel", "ffl", "fr", "fr_morph", "fr_morph_alpha")
+    assert set(events.Tags()["scalars"]) == {f"loss/{name}" for name in losses}
+    assert [image.step for image in events.Images("samples")] == [2, 4, 6]
+
+
+def test_a_finished_model_is_left_alone(workspace):
+    before = contents(workspace)
+    train(workspace, replace(TINY.train, checkpoint_every=99))
+    assert contents(workspace) == before
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"steps": 7}, "steps 6, not 7"),
+        ({"gamma": Gamma()}, "gamma.fr 0.001, not 1.0"),
+        ({"name": "../out"}, "cannot name a model"),
+        ({"name": "large", "size": 256}, "--master-size 256"),
+        ({"name": "odd", "batch": 6}, "batch: input should be a multiple of 4"),
+    ],
+)
+def test_other_or_impossible_settings_are_refused_by_name(workspace, changes, message):
+    before = contents(workspace)
+    with pytest.raises(UserError, match=message):
+        train(workspace, replace(TINY.train, **changes))
+    assert contents(workspace) == before
+
+
+def test_a_diverging_loss_stops_training_and_leaves_no_model(workspace):
+    before = contents(workspace)
+    with pytest.raises(UserError, match=r"diverged at step \d.*--learning-rate"):
+        train(workspace, replace(TINY.train, name="wild", learning_rate=1e6))
+    assert not (workspace / "models/wild/model.safetensors").exists()
+    assert before.items() <= contents(workspace).items()

@@ -1,0 +1,123 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import asdict, replace
+
+import pytest
+import yaml
+
+from raymorph.cli import COMMANDS, main
+from raymorph.generators.snapshot import load_snapshot
+from raymorph.presets import PRESETS
+from raymorph.stages.generate import generate
+from raymorph.stages.pairs import pairs
+from raymorph.stages.train import train
+from tests.tiny import TINY, contents, table
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help(command, capsys):
+    with pytest.raises(SystemExit) as ended:
+        main([command, "--help"])
+    assert ended.value.code == 0
+    assert "--preset" in capsys.readouterr().out
+
+
+def test_flags_override_the_file_which_overrides_the_workspaces_preset(tmp_path, capsys):
+    (tmp_path / "workspace.json").write_text('{"format": 1, "preset": "small"}')
+    (tmp_path / "mine.yaml").write_text("train:\n  learning-rate: 3e-4\n  steps: 5\n  gamma: {fr: 2}\n")
+    main(["train", "--steps", "9", str(tmp_path), "--config", str(tmp_path / "mine.yaml"), "--print-settings"])
+    small = PRESETS["small"].train
+    expected = replace(small, learning_rate=0.0003, steps=9, gamma=replace(small.gamma, fr=2.0))
+    assert capsys.readouterr().out.strip() == yaml.safe_dump({"train": asdict(expected)}, sort_keys=False).strip()
+
+
+def test_a_list_is_stored_and_the_last_line_says_what_comes_next(workspace, tmp_path, capsys):
+    sources = {face["subject"]: face["source"] for face in table(workspace, "faces") if face["split"] == "train"}
+    (tmp_path / "mine.csv").write_text("\t".join(list(sources.values())[:2]))
+    main(["pairs", str(workspace), "--list", str(tmp_path / "mine.csv")])
+    line = capsys.readouterr().out.strip()
+    assert line.startswith(f'The pair set "mine" in {workspace}/pairs has 1 pair')
+    assert line.endswith(f"Next: raymorph generate {workspace}")
+
+
+def halve(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "harm", "message"),
+    [
+        ("prepare empty new", None, "empty holds no photos"),
+        ("prepare nowhere new", None, "nowhere is not a folder"),
+        ("pairs new", None, "first run: raymorph prepare"),
+        ("pairs ws --list list.csv", None, 'list.csv line 1: no face "s1/11.pgm"; did you mean'),
+        ("pairs ws --list none.csv", None, "none.csv cannot be read"),
+        ("pairs ws --count 0", None, "count: input should be greater than or equal to 1"),
+        ("train ws --name two --systems mobilefacenet", None, "mobilefacenet.pt is not in"),
+        ("train ws --config typo.yaml", None, "typo.yaml: train.step: no such setting"),
+        ("generate ws", lambda ws: shutil.rmtree(ws / "models"), "first run: raymorph train"),
+        ("generate ws", lambda ws: shutil.rmtree(ws / "pairs"), "first run: raymorph pairs"),
+        ("generate ws", lambda ws: halve(ws / "models/wali/model.safetensors"), "model.safetensors is damaged"),
+        ("evaluate ws", lambda ws: shutil.rmtree(ws / "runs"), "first run: raymorph generate"),
+        ("evaluate ws", lambda ws: halve(next((ws / "morphs").iterdir())), ".parquet cannot be read"),
+        ("bench ws", lambda ws: shutil.rmtree(ws / "models"), "first run: raymorph train"),
+    ],
+)
+def test_bad_input_gives_one_line_and_damages_nothing(workspace, monkeypatch, arguments, harm, message):
+    monkeypatch.chdir(workspace.parent)
+    (workspace.parent / "empty").mkdir()
+    (workspace.parent / "list.csv").write_text("s1/11.pgm,s2/1.pgm")
+    (workspace.parent / "typo.yaml").write_text("train: {step: 3}")
+    if harm:
+        harm(workspace)
+    before = contents(workspace.parent)
+    with pytest.raises(SystemExit) as ended:
+        main(arguments.split())
+    (line,) = ended.value.code.splitlines()
+    assert line.startswith("raymorph: ")
+    assert message in line
+    assert contents(workspace.parent) == before
+
+
+def interrupt(command, workspace, settings, has_begun):
+    """Presses Ctrl-C as a terminal does, for the whole process group, once the command has stored something."""
+    config = workspace.parent / "settings.yaml"
+    config.write_text(yaml.safe_dump({command: asdict(settings)}))
+    arguments = [sys.executable, "-m", "raymorph", command, workspace, "--config", config]
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+        try:
+            deadline = time.monotonic() + 300
+            while not has_begun() and process.poll() is None and time.monotonic() < deadline:
+                time.sleep(0.02)
+            os.killpg(process.pid, signal.SIGINT)
+            errors = process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
+    (line,) = [line for line in errors.splitlines() if line.strip() and "%|" not in line]
+    assert (process.returncode, line.partition(";")[0]) == (130, "raymorph: interrupted")
+
+
+def test_ctrl_c_in_training_then_a_rerun_gives_the_unbroken_model(workspace, tmp_path):
+    settings = replace(TINY.train, name="long", steps=300, finetune_share=0.01, checkpoint_every=20)
+    unbroken, folder = shutil.copytree(workspace, tmp_path / "unbroken"), workspace / "models/long"
+    interrupt("train", workspace, settings, (folder / "checkpoint.safetensors").exists)
+    assert not (folder / "model.safetensors").exists()
+    for location in (workspace, unbroken):
+        train(location, settings)
+    resumed, whole = (load_snapshot(ws / "models/long/model.safetensors") for ws in (workspace, unbroken))
+    assert resumed.sha256 == whole.sha256
+
+
+def test_ctrl_c_in_generate_then_a_rerun_gives_every_morph_once(workspace):
+    pairs(workspace, replace(TINY.pairs, choose="random", count=240))
+    settings = replace(TINY.generate, pairs="random", batch=1)
+    before = set(workspace.glob("morphs/*.parquet"))
+    interrupt("generate", workspace, settings, lambda: set(workspace.glob("morphs/*.parquet")) - before)
+    assert 15 < len(table(workspace, "morphs")) < 255
+    generate(workspace, settings)
+    ids = [morph["morph_id"] for morph in table(workspace, "morphs")]
+    assert len(ids) == len(set(ids)) == 255

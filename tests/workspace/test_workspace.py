@@ -1,0 +1,54 @@
+import os
+
+import pytest
+
+from raymorph.errors import UserError
+from raymorph.workspace import files
+from raymorph.workspace.tables import PAIRS, parquet_bytes, read_table
+from raymorph.workspace.workspace import Workspace
+
+
+def test_the_first_writer_wins(tmp_path):
+    files.put_once(tmp_path / "part", b"first")
+    files.put_once(tmp_path / "part", b"second")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"first"]
+
+
+@pytest.mark.parametrize("write", [files.put_once, files.replace])
+def test_an_interrupted_write_leaves_nothing(tmp_path, monkeypatch, write):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    (tmp_path / "old").write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", interrupt)
+    for name in ("old", "new"):
+        with pytest.raises(KeyboardInterrupt):
+            write(tmp_path / name, b"new")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-20], lambda data: data.replace(b"needle", b"noodle", 1)])
+def test_a_damaged_part_is_named(tmp_path, damage):
+    (tmp_path / "part.parquet").write_bytes(damage(parquet_bytes(PAIRS, [{"pair_set": "needle"}])))
+    with pytest.raises(UserError, match=r"part\.parquet cannot be read"):
+        read_table(tmp_path / "part.parquet")
+
+
+def test_a_folder_in_other_use_is_not_made_a_workspace(tmp_path):
+    (tmp_path / "holiday.jpg").touch()
+    with pytest.raises(UserError, match="is no workspace"):
+        Workspace.create(tmp_path, "demo")
+
+
+def test_a_newer_format_and_a_url_are_refused(tmp_path):
+    (tmp_path / "workspace.json").write_text('{"format": 2}')
+    with pytest.raises(UserError, match="newer raymorph"):
+        Workspace.open(tmp_path)
+    with pytest.raises(UserError, match="local folders only"):
+        Workspace.create("s3://bucket/ws", "demo")
+
+
+def test_the_same_work_does_not_run_twice_at_once(tmp_path):
+    workspace = Workspace.create(tmp_path, "demo")
+    with workspace.exclusive("training"), pytest.raises(UserError, match="already"), workspace.exclusive("training"):
+        pass
