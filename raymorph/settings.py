@@ -175,8 +175,10 @@ class Generate:
     """Network passes for each face (phase 1). Default: the optimiser's own."""
     morph_passes: Natural | None = None
     """Network passes for each morph (phase 2). Default: the optimiser's own."""
-    pixel_weight: Weight = 100.0
+    pixel_weight: Weight = 300.0
     """Weight of the mean squared pixel error in phase 1."""
+    pull: Weight | None = None
+    """How firmly phase 2 holds the picture to its start. Default: the optimiser's own; the paper has none."""
     precision: Precision = "auto"
     """Of the fast optimiser. `auto` is bfloat16 where the hardware has it."""
     batch: Count | None = None

@@ -20,7 +20,7 @@ def check_identities(embeddings: Mapping[str, Tensor]) -> None:
         for subject, photos in embeddings.items()
         if len(photos) > 1
     }
-    doubtful = [subject for subject, distance in spread.items() if distance > STRANGERS]
+    doubtful = sorted(subject for subject, distance in spread.items() if distance > STRANGERS)
     plain = [subject for subject in doubtful if len(embeddings[subject]) >= ENOUGH_PHOTOS]
     if mixed := plain or (doubtful if 2 * len(doubtful) > len(spread) else []):
         others = f" (and of {len(mixed) - 1} more)" if len(mixed) > 1 else ""

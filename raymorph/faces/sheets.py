@@ -27,7 +27,8 @@ def read_rows(path: Path) -> list[Row]:
         raise UserError(f'{path} is not UTF-8 text; save it as UTF-8 (in a spreadsheet: "CSV UTF-8")')
     lines = [line for line in text.splitlines() if line.strip() and not line.startswith("#")]
     separator = max(SEPARATORS, key=lambda candidate: sum(candidate in line.strip() for line in lines))
-    if 2 * sum(separator in line for line in lines) <= len(lines):  # Names may hold spaces, so those come last.
+    separated, spaced = sum(separator in line for line in lines), sum(len(line.split()) > 1 for line in lines)
+    if spaced > separated and 2 * separated <= len(lines):  # Names may hold spaces, so those come last.
         separator, text = " ", text.replace("\t", " ")
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:

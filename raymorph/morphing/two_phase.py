@@ -16,7 +16,7 @@ from raymorph.views import MASTER, cut
 
 ADAM_RATE = 0.05
 LBFGS_REACH = 0.1
-PASSES = {"paper": (150, 150), "fast": (80, 64)}  # for a face, for a morph
+DEFAULTS = {"paper": (150, 150, 0.0), "fast": (80, 80, 400.0)}  # passes for a face, passes for a morph, pull
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,15 +28,17 @@ class Recipe:
     morph_passes: int
     pixel_weight: float
     precision: str
+    pull: float = 0.0
 
     @classmethod
     def of(cls, settings: Generate, device: torch.device) -> "Recipe":
-        face, morph = PASSES[settings.optimiser]
+        face, morph, pull = DEFAULTS[settings.optimiser]
         return cls(
             optimiser=settings.optimiser,
             face_passes=face if settings.face_passes is None else settings.face_passes,
             morph_passes=morph if settings.morph_passes is None else settings.morph_passes,
             pixel_weight=settings.pixel_weight,
+            pull=pull if settings.pull is None else settings.pull,
             precision="float32" if settings.optimiser == "paper" else resolve_precision(settings.precision, device),
         )
 
@@ -60,6 +62,10 @@ class Inverted:
     def join(cls, batches: Sequence["Inverted"]) -> "Inverted":
         by_system = zip(*(batch.embeddings for batch in batches), strict=True)
         return cls(torch.cat([batch.latents for batch in batches]), [torch.cat(own) for own in by_system])
+
+
+def _pixel_error(a: Tensor, b: Tensor) -> Tensor:
+    return (a - b).square().mean((1, 2, 3))
 
 
 class TwoPhase:
@@ -87,19 +93,23 @@ class TwoPhase:
 
         def loss(latents: Tensor) -> Tensor:
             decoded = self.search_decode(latents)
-            pixels = (decoded - images).square().mean((1, 2, 3))
+            pixels = _pixel_error(decoded, images)
             return self.recipe.pixel_weight * pixels + self._distance(self.search_systems, decoded, embeddings)
 
         return Inverted(self._minimise(loss, self.generator.encode(images), self.recipe.face_passes), embeddings)
 
     def morph(self, a: Inverted, b: Inverted) -> Tensor:
         """Phase 2 (eq. 15): from halfway between the latents to the image nearest the worst case."""
-        targets = self.worst_cases(a.embeddings, b.embeddings)
+        targets, start = self.worst_cases(a.embeddings, b.embeddings), (a.latents + b.latents) / 2
+        anchor = self.search_decode(start) if self.recipe.pull else None
 
         def loss(latents: Tensor) -> Tensor:
-            return self._distance(self.search_systems, self.search_decode(latents), targets)
+            decoded = self.search_decode(latents)
+            distance = self._distance(self.search_systems, decoded, targets)
+            # As a factor, the pull keeps blotches out early on and fades as the target is reached.
+            return distance if anchor is None else distance * (1 + self.recipe.pull * _pixel_error(decoded, anchor))
 
-        return self.generator.decode(self._minimise(loss, (a.latents + b.latents) / 2, self.recipe.morph_passes))
+        return self.generator.decode(self._minimise(loss, start, self.recipe.morph_passes))
 
     def worst_cases(self, a: list[Tensor], b: list[Tensor]) -> list[Tensor]:
         return [worst_case(y1, y2, system.comparator) for system, y1, y2 in zip(self.systems, a, b, strict=True)]

@@ -104,4 +104,5 @@ def _for_converter(model: onnx.ModelProto) -> onnx.ModelProto:
     needed = sorted({name for node in nodes for name in node.input} & set(constants))
     weights = [numpy_helper.from_array(np.asarray(constants[name]), name) for name in needed]
     graph = helper.make_graph(nodes, "network", model.graph.input, model.graph.output, weights)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", min(opsets[""], CONVERTER_OPSET))])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", min(opsets[""], CONVERTER_OPSET))])
+    return onnx.shape_inference.infer_shapes(model, data_prop=True)  # Its own inference stops at computed shapes.

@@ -17,7 +17,7 @@ from raymorph.morphing.two_phase import Recipe, TwoPhase
 from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import find_system, installed_names
 from raymorph.recognition.system import System, similarity
-from raymorph.settings import Bench
+from raymorph.settings import Bench, Generate
 from raymorph.stages.generate import set_up
 from raymorph.stages.progress import progress_bar
 from raymorph.validation import checked
@@ -84,7 +84,7 @@ def bench(location: Location, settings: Bench | None = None) -> Benchmark:
     masters = png.decode(workspace.images(_faces(workspace.faces()))).to(device)
     tune_process()
 
-    as_written = replace(wanted, optimiser="paper", face_passes=None, morph_passes=None)
+    as_written = Generate(optimiser="paper", pixel_weight=wanted.pixel_weight)
     fast, paper = setup.method(), replace(setup, recipe=Recipe.of(as_written, device)).method()
     for method, batch in ((fast, setup.batch), (paper, 1)):  # The first passes choose kernels and claim memory.
         warm = method.with_passes(2)

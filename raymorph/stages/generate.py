@@ -100,7 +100,7 @@ def _morph(setup: Setup, run: Run, pair_sets: Sequence[PairSet]) -> None:
 def _invert(setup: Setup, run: Run, faces: Sequence[Face]) -> list[np.ndarray]:
     """Phase 1 for the faces that lack it; then the latents of all, and their embeddings for each system."""
     workspace = setup.workspace
-    key = digest(run.model_sha256, run.systems, asdict(replace(setup.recipe, morph_passes=0)))
+    key = digest(run.model_sha256, run.systems, asdict(replace(setup.recipe, morph_passes=0, pull=0)))
     with workspace.exclusive(f"inverting faces for {key}", wait=True):
         if todo := workspace.lacking("latents", key, faces):
             shards = chunks(todo, shard_size(len(todo), BATCHES_PER_SHARD * setup.batch))

@@ -13,20 +13,15 @@ from tests import tiny
 MASTERS = tiny.images(6, 48).double()
 
 
-def make(optimiser, passes=12):
+def make(optimiser, passes=12, pull=0):
     systems = [(tiny.system(1).double(), 1.0), (tiny.system(2, "euclidean", 0.5).double(), 3.0)]
     recipe = Recipe(optimiser=optimiser, face_passes=passes, morph_passes=passes, pixel_weight=7, precision="float64")
-    return TwoPhase(tiny.generator().to(torch.float64), systems, recipe)
+    return TwoPhase(tiny.generator().to(torch.float64), systems, replace(recipe, pull=pull))
 
 
 def test_the_paper_preset_has_the_papers_optimiser():
     recipe = Recipe.of(PRESETS["paper"].generate, torch.device("cpu"))
-    assert (recipe.optimiser, recipe.face_passes, recipe.morph_passes, recipe.precision) == (
-        "paper",
-        150,
-        150,
-        "float32",
-    )
+    assert recipe == replace(recipe, optimiser="paper", face_passes=150, morph_passes=150, precision="float32", pull=0)
 
 
 def test_the_batched_paper_optimiser_is_section_3_4_done_one_pair_at_a_time():
@@ -59,7 +54,7 @@ def test_the_batched_paper_optimiser_is_section_3_4_done_one_pair_at_a_time():
 
 @pytest.mark.parametrize("optimiser", ["fast", "paper"])
 def test_a_morph_does_not_depend_on_what_shares_its_batch(optimiser):
-    method = make(optimiser, passes=25)
+    method = make(optimiser, passes=25, pull=400)
     faces = method.invert(MASTERS)
     together = method.morph(faces[:3], faces[3:])
     for a in range(3):
@@ -73,6 +68,12 @@ def test_phase_2_moves_towards_the_worst_case():
     a, b = faces[:3], faces[3:]
     targets = method.worst_cases(a.embeddings, b.embeddings)
     assert (method.loss(method.morph(a, b), targets) < method.loss(method.with_passes(0).morph(a, b), targets)).all()
+
+
+def test_the_pull_keeps_the_picture_nearer_its_start():
+    faces = make("fast").invert(MASTERS)
+    start, free, held = (make("fast", *given).morph(faces[:3], faces[3:]) for given in ((0, 0), (30, 0), (30, 4000)))
+    assert 0 < (held - start).norm() < (free - start).norm()
 
 
 def test_a_face_blended_with_itself_is_finite():
