@@ -76,6 +76,10 @@ def read_pair_list(path: Path, faces: Sequence[Face], rejects: Mapping[str, str]
     headings = [
         row for row in rows[:start] if with_suffixes or not row.cell(second) or _HEADING.search(row.cell(first))
     ]
+    if headings and (headings[-1].cell(first).lower(), headings[-1].cell(second).lower()) == ("face_b", "face_a"):
+        ends = second, first
+    else:
+        ends = first, second
     notes = [f"line {row.line} is taken as a heading" for row in headings]
 
     pairs: dict[tuple[str, str], Pair] = {}
@@ -85,13 +89,11 @@ def read_pair_list(path: Path, faces: Sequence[Face], rejects: Mapping[str, str]
         where = f"{path} line {row.line}"
         if not (row.cell(first) and row.cell(second)):
             raise UserError(f"{where}: a pair needs two photo names")
-        if third := next(
-            (cell for cell in row.cells[second + 1 :] if _is_file_name(cell) and finder.candidates(cell)), ""
-        ):
-            raise UserError(f'{where}: "{third}" is a third photo; a morph has two')
-        pair = Pair(
-            finder.face(row.cell(first), where), finder.face(row.cell(second), where), row.cell(second + 1) or None
-        )
+        for cell in row.cells[second + 1 :]:
+            if _is_file_name(cell) and finder.candidates(cell):
+                raise UserError(f'{where}: "{cell}" is a third photo; a morph has two')
+        a, b = (finder.face(row.cell(column), where) for column in ends)
+        pair = Pair(a, b, row.cell(second + 1) or None)
         _check(pair, next(iter(pairs.values()), pair).a.collection, where)
         if pairs.setdefault((pair.a.face_id, pair.b.face_id), pair) is not pair:
             notes.append(f"line {row.line} repeats an earlier pair")

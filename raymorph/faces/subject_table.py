@@ -36,6 +36,8 @@ def label_from_table(path: Path, sources: Sequence[str]) -> Labels:
         where, name = f"{path} line {row.line}", row.cell(columns["source"])
         found = index.find(name)
         if not found:
+            if not header and _columns(row):
+                raise UserError(f"{where}: the header needs the columns source and subject")
             continue
         if len(found) > 1:
             raise UserError(f'{where}: "{name}" fits {sources[found[0]]} and {sources[found[1]]}; give its folder too')

@@ -44,7 +44,7 @@ class _Block(nn.Module):
             x = F.avg_pool2d(x, 2)
             if gap := x.shape[-1] - body.shape[-1]:
                 body = F.pad(body, (0, gap, 0, gap))
-            x = F.pad(x.movedim(1, -1), (0, body.shape[1] - x.shape[1])).movedim(-1, 1)  # keeps channels last
+            x = F.pad(x, (0, 0, 0, 0, 0, body.shape[1] - x.shape[1]))
         return (body + x).relu_()
 
 

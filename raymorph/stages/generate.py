@@ -18,6 +18,7 @@ from raymorph.recognition.catalog import find_weighted
 from raymorph.settings import Generate
 from raymorph.stages.cluster import cluster
 from raymorph.stages.generate_workers import Inverter, Morpher, MorphShard, Setup
+from raymorph.stages.morph_embeddings import forget_measurements
 from raymorph.stages.progress import Outcome, counted
 from raymorph.stages.shards import chunks, run_shards, shard_size
 from raymorph.validation import checked
@@ -92,6 +93,7 @@ def _morph(setup: Setup, run: Run, pair_sets: Sequence[PairSet]) -> None:
         for name, rows in plan.missing(workspace).items():
             numbered = [[places.setdefault(face_id, len(places)) for face_id in pair] for pair in pairs[rows]]
             shards.append(MorphShard(name, pair_set.name, np.array(numbered, np.int32)))
+    forget_measurements(workspace, {shard.name for shard in shards})
     faces = workspace.faces_by_id(list(places))
     vectors = _invert(setup, run, faces)
     run_shards(partial(Morpher, setup, run, faces, vectors), shards, "Morphing (phase 2)", "morph")

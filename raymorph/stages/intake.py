@@ -47,7 +47,7 @@ class Intake:
     def check_settings(self, settings: Prepare) -> None:
         for name in sorted({face.collection for face in self.known}):
             own = name == self.collection
-            fixed = ("master_size", "detector", "training_only", "split", "seed") if own else ("master_size",)
+            fixed = ("master_size", "layout", "detector", "training_only", "split", "seed") if own else ("master_size",)
             wanted = {key: getattr(settings, key) for key in fixed}
             if difference := first_difference(files.read_json(self._record(name)), wanted):
                 raise UserError(f'"{name}" was prepared with {difference}; use the same settings or a new workspace')

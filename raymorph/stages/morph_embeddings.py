@@ -74,3 +74,10 @@ def read_shard(workspace: Workspace, shard: str, systems: Sequence[Installed]) -
     """For the morphs of a shard that has some, in their order: whether a face was found, and the embeddings."""
     detections, *embeddings = map(read_table, derived_parts(workspace, shard, systems))
     return detections["face_found"].to_numpy(), [torch.from_numpy(matrix(table["embedding"])) for table in embeddings]
+
+
+def forget_measurements(workspace: Workspace, shards: set[str]) -> None:
+    """A lost shard that is made again may differ in its last bits, so what was measured on it must go."""
+    for part in workspace.parts("detections") + workspace.parts("morph_embeddings"):
+        if part.stem in shards or part.stem.partition("-")[2] in shards:
+            part.unlink()

@@ -86,6 +86,7 @@ def test_a_subject_table_as_people_save_it(tmp_path, text):
         ("a/1.jpg,x\nb/1.jpg,", "line 2: no subject"),
         ("a/1.jpg,Ann\nb/1.jpg,ann", "differ only in case"),
         ("a/1.jpg,x,probe", "need a header"),
+        ("source,role\na/1.jpg,probe", "line 1: the header needs"),
         ("source,subject,role\na/1.jpg,x,gallery", 'line 2: no role "gallery"'),
     ],
 )

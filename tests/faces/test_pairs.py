@@ -79,6 +79,7 @@ def read(tmp_path, text):
         "\ufeffImage 1;Image 2\r\n001_03.JPG;002_03.jpg\r\n;\r\n003_03.jpg;001_03.jpg\r\n",
         'Pairs, second try\n\nA\tB\n"001_03.jpg"\t"002_03.jpg"\n003_03.png\t001_03.png\n',
         "face_a,face_b\n001_03,002_03\n003_03,001_03",
+        "face_b,face_a\n002_03,001_03\n001_03,003_03",
         ",a,b\n0,001_03.jpg,002_03.jpg\n1,003_03.jpg,001_03.jpg",
         "C:\\x\\neutral\\001_03.jpg,/x/neutral/002_03.jpg\nc/neutral/003_03.jpg,id-c-neutral/001_03.jpg",
         "# mine\n001_03.jpg,002_03.jpg,out.png\n001_03.jpg,002_03.jpg,out.png\n003_03.jpg,001_03.jpg,other.png",

@@ -54,7 +54,9 @@ def test_a_rerun_makes_only_the_missing_shard(workspace):
     with pytest.raises(UserError, match="no finished morphs"):
         evaluate(workspace)
     generate(workspace, TINY.generate)
-    assert contents(workspace) == before
+    after = contents(workspace)
+    assert after.items() <= before.items()
+    assert sorted(name.split("/")[0] for name in before.keys() - after.keys()) == ["detections", "morph_embeddings"]
     assert [path.stat().st_mtime_ns for path in kept] == written
 
 

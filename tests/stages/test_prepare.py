@@ -97,7 +97,8 @@ def test_a_training_only_collection_found_by_retinaface_is_never_paired(workspac
         ({"master_size": 128}, "master_size 192, not 128"),
         ({"master_size": 128, "collection": "other"}, "master_size 192, not 128"),
         ({"split": (1, 1, 1)}, "split"),
-        ({"layout": "unlabelled"}, "was prepared with subject"),
+        ({"layout": "unlabelled"}, "layout folders, not unlabelled"),
+        ({"pattern": r"(?P<subject>\d)\.pgm"}, "was prepared with subject"),
     ],
 )
 def test_other_settings_are_refused_by_name(workspace, photos, changes, message):
