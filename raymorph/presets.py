@@ -40,7 +40,9 @@ PRESETS = {
     "demo": Preset(
         prepare=Prepare(master_size=192),
         pairs=Pairs(count=120, per_subject_pair=6, system="dlib"),
-        train=replace(_SHORT, widths=(128, 96, 48, 24, 16), steps=2400, batch=16, augment=0.8, systems=("dlib",)),
+        train=replace(
+            _SHORT, widths=(128, 96, 48, 24, 16), steps=1800, batch=16, augment=0.6, collage=0.5, systems=("dlib",)
+        ),
         generate=Generate(optimiser="fast", systems=("dlib",)),
     ),
     "small": Preset(

@@ -140,6 +140,8 @@ class Train:
     """Spread of the noise on encoded latents, which teaches the decoder their surroundings."""
     augment: Weight = 0.0
     """Strength of mirroring, warps and relighting: 0 is none, 1 is mild."""
+    collage: Share = 0.0
+    """The share of images that get regions of another face. It makes up for having few people."""
     balance: bool = False
     """Show small collections more often than their size would."""
     precision: Precision = "float32"

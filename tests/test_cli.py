@@ -87,7 +87,9 @@ def interrupt(command, workspace, settings, has_begun):
     """Presses Ctrl-C as a terminal does, for the whole process group, once the command has stored something."""
     config = workspace.parent / "settings.yaml"
     config.write_text(yaml.safe_dump({command: asdict(settings)}))
-    arguments = [sys.executable, "-m", "raymorph", command, workspace, "--config", config]
+    # A test run in the background ignores Ctrl-C, and so would its children.
+    start = "import signal, raymorph.cli; signal.signal(signal.SIGINT, signal.default_int_handler); raymorph.cli.main()"
+    arguments = [sys.executable, "-c", start, command, workspace, "--config", config]
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
         try:
             deadline = time.monotonic() + 300
@@ -102,7 +104,7 @@ def interrupt(command, workspace, settings, has_begun):
 
 
 def test_ctrl_c_in_training_then_a_rerun_gives_the_unbroken_model(workspace, tmp_path):
-    settings = replace(TINY.train, name="long", steps=300, finetune_share=0.01, checkpoint_every=20)
+    settings = replace(TINY.train, name="long", steps=200, finetune_share=0.01, checkpoint_every=20)
     unbroken, folder = shutil.copytree(workspace, tmp_path / "unbroken"), workspace / "models/long"
     interrupt("train", workspace, settings, (folder / "checkpoint.safetensors").exists)
     assert not (folder / "model.safetensors").exists()

@@ -16,7 +16,7 @@ from raymorph.views import MASTER, cut
 
 ADAM_RATE = 0.05
 LBFGS_REACH = 0.1
-DEFAULTS = {"paper": (150, 150, 0.0), "fast": (80, 80, 400.0)}  # passes for a face, passes for a morph, pull
+DEFAULTS = {"paper": (150, 150, 0.0), "fast": (80, 96, 400.0)}  # passes for a face, passes for a morph, pull
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from raymorph.settings import Train
+from raymorph.training.losses import partners
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,22 @@ class Batches:
         prior, noise = self._tensor(random.standard_normal((2, count, settings.latent)))
         alpha, mix = self._tensor(random.random((2, count)))
         images = self._tensor(chosen) / 255
+        if settings.collage:
+            regions = random.standard_normal((count, 1, 6, 6))
+            regions[random.random(count) >= settings.collage] = -10
+            images = collage(images, self._tensor(regions))
         if settings.augment:
             images = augment(images, self._tensor(random.uniform(-1, 1, (count, 10))), settings.augment)
         return Batch(images, prior, settings.latent_noise * noise, alpha, mix)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array).to(self.device, torch.float32)
+
+
+def collage(images: Tensor, regions: Tensor) -> Tensor:
+    """Each image fades into its partner where `regions`, a coarse grid (N, 1, k, k), is positive."""
+    mask = F.interpolate(regions, images.shape[-2:], mode="bicubic").mul(4).sigmoid()
+    return torch.lerp(images, partners(images), mask)
 
 
 def augment(images: Tensor, draws: Tensor, strength: float) -> Tensor:

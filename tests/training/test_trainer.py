@@ -8,7 +8,7 @@ import torch
 from raymorph.errors import UserError
 from raymorph.presets import PRESETS
 from raymorph.settings import Gamma, Train
-from raymorph.training.batches import Batches, epoch_members
+from raymorph.training.batches import Batches, collage, epoch_members
 from raymorph.training.checkpoint import checkpoint_bytes, restore
 from raymorph.training.muon import orthogonalised
 from raymorph.training.trainer import Trainer
@@ -81,7 +81,9 @@ def test_the_generator_descends_the_absolute_gap_whichever_its_sign(sign):
 
 
 def test_training_learns_to_reconstruct():
-    trainer, batches = make(replace(tiny.TINY.train, augment=0, learning_rate=0.01, finetune_share=0), steps=60)
+    trainer, batches = make(
+        replace(tiny.TINY.train, augment=0, collage=0, learning_rate=0.01, finetune_share=0), steps=60
+    )
     pixel = [trainer.step(step, batches)["pixel"] for step in range(60)]
     assert np.mean(pixel[-5:]) < 0.5 * np.mean(pixel[:5])
 
@@ -113,6 +115,12 @@ def test_an_epoch_shows_every_image_once():
     shown = [round(255 * value) for number in range(5) for value in batches[number].images.flatten().tolist()]
     assert sorted(shown[:10]) == sorted(shown[10:]) == list(range(10))
     assert shown[:10] != shown[10:]
+
+
+def test_a_collage_takes_the_marked_region_from_the_next_face():
+    faces = torch.arange(4.0).view(4, 1, 1, 1).expand(4, 3, 8, 8)
+    left_half = torch.tensor([[10.0, -10.0]] * 2).expand(4, 1, 2, 2)
+    assert collage(faces, left_half)[:, 0, 4, [0, 7]].round().tolist() == [[1, 0], [2, 1], [3, 2], [0, 3]]
 
 
 def test_balance_repeats_a_small_collection_by_the_root_of_its_shortfall():
