@@ -43,7 +43,7 @@ PRESETS = {
         train=replace(
             _SHORT, widths=(128, 96, 48, 24, 16), steps=1800, batch=16, augment=0.6, collage=0.5, systems=("dlib",)
         ),
-        generate=Generate(optimiser="fast", systems=("dlib",)),
+        generate=Generate(optimiser="fast", systems=("dlib",), pull=900.0),
     ),
     "small": Preset(
         prepare=Prepare(master_size=192),

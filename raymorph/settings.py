@@ -179,8 +179,8 @@ class Generate:
     """Network passes for each morph (phase 2). Default: the optimiser's own."""
     pixel_weight: Weight = 300.0
     """Weight of the mean squared pixel error in phase 1."""
-    pull: Weight | None = None
-    """How firmly phase 2 holds the picture to its start. Default: the optimiser's own; the paper has none."""
+    pull: Weight = 200.0
+    """How firmly the fast optimiser holds a morph to its start. More is cleaner, but further from the target."""
     precision: Precision = "auto"
     """Of the fast optimiser. `auto` is bfloat16 where the hardware has it."""
     batch: Count | None = None

@@ -16,7 +16,7 @@ from raymorph.views import MASTER, cut
 
 ADAM_RATE = 0.05
 LBFGS_REACH = 0.1
-DEFAULTS = {"paper": (150, 150, 0.0), "fast": (80, 96, 400.0)}  # passes for a face, passes for a morph, pull
+PASSES = {"paper": (150, 150), "fast": (80, 96)}  # for a face, for a morph
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,13 +32,13 @@ class Recipe:
 
     @classmethod
     def of(cls, settings: Generate, device: torch.device) -> "Recipe":
-        face, morph, pull = DEFAULTS[settings.optimiser]
+        face, morph = PASSES[settings.optimiser]
         return cls(
             optimiser=settings.optimiser,
             face_passes=face if settings.face_passes is None else settings.face_passes,
             morph_passes=morph if settings.morph_passes is None else settings.morph_passes,
             pixel_weight=settings.pixel_weight,
-            pull=pull if settings.pull is None else settings.pull,
+            pull=0.0 if settings.optimiser == "paper" else settings.pull,
             precision="float32" if settings.optimiser == "paper" else resolve_precision(settings.precision, device),
         )
 

@@ -27,7 +27,7 @@ def test_equal_quality_has_three_conditions(changes, equal):
 
 
 def test_bench_prints_consistent_json_and_writes_nothing(workspace, monkeypatch, capsys):
-    monkeypatch.setattr(two_phase, "DEFAULTS", {"paper": (2, 2, 0), "fast": (1, 1, 1)})
+    monkeypatch.setattr(two_phase, "PASSES", {"paper": (2, 2), "fast": (1, 1)})
     before = contents(workspace)
     main(["bench", str(workspace), "--json"])
     result = json.loads(capsys.readouterr().out)
