@@ -179,7 +179,7 @@ class Generate:
     """Network passes for each morph (phase 2). Default: the optimiser's own."""
     pixel_weight: Weight = 300.0
     """Weight of the mean squared pixel error in phase 1."""
-    pull: Weight = 200.0
+    pull: Weight = 150.0
     """How firmly the fast optimiser holds a morph to its start. More is cleaner, but further from the target."""
     precision: Precision = "auto"
     """Of the fast optimiser. `auto` is bfloat16 where the hardware has it."""
