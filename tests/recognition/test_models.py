@@ -83,7 +83,6 @@ def test_orl_is_told_apart(name, orl_faces):
     genuine, impostors = scores(name, images, np.array([source.split("/")[0] for source in sources]))
     errors = np.arange(len(genuine)) / len(genuine), (impostors > np.sort(genuine)[:, None]).mean(1)
     equal_error_rate = np.maximum(*errors).min()
-    print(name, equal_error_rate)
     assert equal_error_rate < {"dlib": 0.0034, "mobilefacenet": 0.0018, "sface": 0.0006}[name] + 0.002
 
 
@@ -92,7 +91,6 @@ def test_frll_gives_the_known_threshold_and_no_false_non_match(name, frll_faces)
     assert len(sources) == 204
     genuine, impostors = scores(name, images, np.array([source.split("/")[-1][:3] for source in sources]))
     limit = impostors[len(impostors) // 1000]
-    print(name, limit)
     assert limit == pytest.approx({"dlib": -0.503, "mobilefacenet": 0.388, "sface": 0.408}[name], abs=0.02)
     assert genuine.min() > limit
 
