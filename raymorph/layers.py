@@ -34,6 +34,19 @@ class UpConv(nn.Conv2d):
         return layer
 
 
+class Residual(nn.Module):
+    """Two 3×3 convolutions beside a shortcut. It starts as the identity."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        first, last = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
+        nn.init.zeros_(last.weight)
+        self.body = nn.Sequential(nn.SiLU(), first, nn.SiLU(), last)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.body(x)
+
+
 class Frozen(nn.Module):
     """A network that never learns, whatever mode a parent module is put in. It returns the type it is given."""
 

@@ -57,6 +57,27 @@ _SHORT = Train(
 )
 # The winner of the sweep in docs/results.md.
 _SWEPT = replace(_SHORT.gamma, pixel=1.6, ffl=0.69, fr=0.00027, fr_morph=0.00032, fr_morph_alpha=0.0013)
+_LONG = replace(
+    _SHORT,
+    size=128,
+    latent=4096,
+    grid=16,
+    blocks=3,
+    widths=(96, 96, 96, 48, 24, 24),
+    steps=44_000,
+    finetune_share=0.2,
+    gamma=replace(_SWEPT, fr=0.001, fr_morph=0.001, fr_morph_alpha=0.001, edges=4, adversarial=0.00001),
+    systems=("mobilefacenet", "dlib"),
+    batch=16,
+    fr_batch=8,
+    critic_batch=4,
+    learning_rate=0.0015,
+    decay_share=0.2,
+    latent_noise=0.1,
+    augment=0.3,
+    bend=0.025,
+    focus=0.9,
+)
 _LIGHT = Vqgan(
     size=128, view="tight", width=48, blocks=2, channels=4, codes=2048, batch=16, patch=48, learning_rate=0.003
 )
@@ -90,4 +111,5 @@ PRESETS = {
     ),
     "paper": Preset(),
 }
+PRESETS["long"] = replace(PRESETS["small"], train=_LONG, generate=replace(PRESETS["small"].generate, pull=1000.0))
 DEFAULT_PRESET = "demo"  # the one that needs no weights beyond what pip installs

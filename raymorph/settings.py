@@ -121,6 +121,8 @@ class Gamma:
     """γ4: FR distance from an even morph to the worst case."""
     fr_morph_alpha: Weight = 1.0
     """γ5: the same at a random blend."""
+    edges: Weight = 0.0
+    """Not in the paper: squared error of the steps between neighbouring pixels, which sharpens reconstructions."""
     adversarial: Weight = 1.0
     """The critic's gap between real and generated."""
 
@@ -139,6 +141,10 @@ class Train(Pooled):
     """`tight` is just what FR systems look at; `wide` is the whole master crop."""
     latent: Count = 512
     """Length of the latent vector."""
+    grid: Literal[4, 8, 16, 32] | None = None
+    """Lay the latent out over the picture, in this many cells a side. Default: none, as in the paper."""
+    blocks: Natural = 0
+    """Residual blocks on either side of such a latent."""
     widths: Annotated[tuple[Count, ...], Limits(min_length=1)] = (512, 512, 256, 128, 64, 32, 16, 16)
     """Channels at 4, 8, 16… px. Those past the size are unused; the last repeats if there are too few."""
     critic_width: Positive = 1.0
@@ -158,6 +164,8 @@ class Train(Pooled):
     """Images in a batch over all workers, a multiple of 4."""
     fr_batch: Annotated[int, Limits(ge=4, multiple_of=4)] | None = None
     """How many of them get the costly FR losses, and at least 4 on each worker. Default: all."""
+    critic_batch: Annotated[int, Limits(ge=4, multiple_of=4)] | None = None
+    """The same for the critic."""
     critic_steps: Count = 5
     """Critic updates for each generator update."""
     optimiser: Literal["adam", "muon"] = "adam"
@@ -173,6 +181,11 @@ class Train(Pooled):
     """Strength of mirroring, warps and relighting: 0 is none, 1 is mild."""
     collage: Share = 0.0
     """The share of images that get regions of another face. It makes up for having few people."""
+    bend: Annotated[float, Limits(ge=0, le=0.1)] = 0.0
+    """Every other image is decoded from the blend of two copies bent opposite ways, by about this share of the side.
+    That teaches blends to move outlines, not to show both."""
+    focus: Share = 0.0
+    """How much less than the face the hair and background count in the pixel, frequency and edge losses."""
     balance: bool = False
     """Show small collections more often than their size would."""
     precision: Precision = "auto"

@@ -68,12 +68,12 @@ def plain_name(name: str, what: str) -> str:
 
 
 def first_difference(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str | None:
-    """The first setting that differs, as `name old, not new`."""
+    """The first setting that differs, as `name old, not new`. One that a record is too old to have was off."""
     for name, value in wanted.items():
         old = stored.get(name)
         if isinstance(value, Mapping) and isinstance(old, Mapping):
             if inner := first_difference(old, value):
                 return f"{name}.{inner}"
-        elif old != (list(value) if isinstance(value, tuple) else value):
+        elif (name in stored or value) and old != (list(value) if isinstance(value, tuple) else value):
             return f"{name} {old}, not {list(value) if isinstance(value, tuple) else value}"
     return None

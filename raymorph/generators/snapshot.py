@@ -7,7 +7,7 @@ from torch import nn
 
 from raymorph.generators import vqgan
 from raymorph.generators.generator import Generator
-from raymorph.generators.wali import Decoder, Encoder, Shape
+from raymorph.generators.wali import Shape
 from raymorph.storage.carried import Carried
 from raymorph.tensor_files import pack, unpack
 from raymorph.views import View
@@ -24,7 +24,7 @@ class Snapshot:
     """The settings, FR `systems`, `subjects` and `faces` of its training."""
 
 
-def snapshot_bytes(encoder: Encoder, decoder: Decoder, shape: Shape, view: View, training: dict[str, Any]) -> bytes:
+def snapshot_bytes(encoder: nn.Module, decoder: nn.Module, shape: Shape, view: View, training: dict[str, Any]) -> bytes:
     tensors = nn.ModuleDict({"encoder": encoder, "decoder": decoder}).state_dict()
     return pack("WALI model", tensors, {"shape": asdict(shape), "view": view, "training": training})
 
@@ -38,8 +38,9 @@ def load_snapshot(file: Carried) -> Snapshot:
     tensors, record = unpack(KINDS, file, "use a sound model.safetensors, or delete this one and run raymorph train")
     family, own = KINDS[record["kind"]], dict[str, Any]()
     if family == "WALI":
-        shape = Shape(record["shape"]["latent"], tuple(record["shape"]["widths"]))
-        networks, size = nn.ModuleDict({"encoder": Encoder(shape), "decoder": Decoder(shape)}), shape.size
+        shape = Shape(**record["shape"] | {"widths": tuple(record["shape"]["widths"])})
+        encoder, decoder = shape.autoencoder()
+        networks, size = nn.ModuleDict({"encoder": encoder, "decoder": decoder}), shape.size
     else:
         networks, size = vqgan.networks(vqgan.Shape(**record["shape"])), record["size"]
         own = {"quantise": networks["codebook"], "stride": tensors["codebook.codes"].std(0).mean().item()}

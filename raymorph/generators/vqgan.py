@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raymorph.layers import UpConv
+from raymorph.layers import Residual, UpConv
 
 SEARCH_ELEMENTS = {"cpu": 1 << 19, "cuda": 1 << 26}  # distances at a time; on a CPU they should stay in its cache
 
@@ -22,17 +22,6 @@ class Shape:
     codes: int
 
 
-class _Residual(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        first, last = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
-        nn.init.zeros_(last.weight)
-        self.body = nn.Sequential(nn.SiLU(), first, nn.SiLU(), last)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.body(x)
-
-
 class Encoder(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
@@ -41,7 +30,7 @@ class Encoder(nn.Module):
             nn.Conv2d(3, narrow, 4, 2, 1),
             nn.SiLU(),
             nn.Conv2d(narrow, wide, 4, 2, 1),
-            *(_Residual(wide) for _ in range(shape.blocks)),
+            *(Residual(wide) for _ in range(shape.blocks)),
             nn.Conv2d(wide, shape.channels, 3, padding=1),
         )
 
@@ -55,7 +44,7 @@ class Decoder(nn.Module):
         wide, narrow = shape.width, shape.width // 2
         self.layers = nn.Sequential(
             nn.Conv2d(shape.channels, wide, 3, padding=1),
-            *(_Residual(wide) for _ in range(shape.blocks)),
+            *(Residual(wide) for _ in range(shape.blocks)),
             UpConv(wide, narrow),
             nn.SiLU(),
             UpConv(narrow, 3),

@@ -1,4 +1,4 @@
-"""WALI's three networks. Each halves or doubles the side once per width after the first, from or to 4×4.
+"""WALI's three networks. Each halves or doubles the side once per width after the first, from or to 4×4 or the grid.
 
 None has BatchNorm: an output never depends on the rest of its batch, in training or after.
 """
@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raymorph.layers import UpConv
+from raymorph.layers import Residual, UpConv
 
 LEAK = 0.2
 
@@ -20,10 +20,22 @@ class Shape:
     latent: int
     widths: tuple[int, ...]
     """Channels at 4×4, 8×8 and so on up to the image's size."""
+    grid: int | None = None
+    blocks: int = 0
 
     @property
     def size(self) -> int:
         return 2 << len(self.widths)
+
+    def autoencoder(self) -> tuple[nn.Module, nn.Module]:
+        return (
+            (GridEncoder(self, self.grid), GridDecoder(self, self.grid))
+            if self.grid
+            else (Encoder(self), Decoder(self))
+        )
+
+    def widths_from(self, side: int) -> tuple[int, ...]:
+        return self.widths[side.bit_length() - 3 :]
 
 
 def _rectified(layer: nn.Conv2d | nn.Linear) -> list[nn.Module]:
@@ -33,9 +45,13 @@ def _rectified(layer: nn.Conv2d | nn.Linear) -> list[nn.Module]:
 
 
 def _downward(widths: tuple[int, ...]) -> list[nn.Module]:
-    """Image to flat features. The first layer already halves the side, as full-size layers cost the most."""
+    """Image to features. The first layer already halves the side, as full-size layers cost the most."""
     steps = pairwise((3, *reversed(widths[:-1])))
-    return [*(layer for step in steps for layer in _rectified(nn.Conv2d(*step, 4, 2, 1))), nn.Flatten()]
+    return [layer for step in steps for layer in _rectified(nn.Conv2d(*step, 4, 2, 1))]
+
+
+def _upward(widths: tuple[int, ...]) -> list[nn.Module]:
+    return [layer for step in pairwise(widths) for layer in _rectified(UpConv(*step))]
 
 
 def _on_sphere(latents: Tensor) -> Tensor:
@@ -48,7 +64,9 @@ class Encoder(nn.Module):
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.layers = nn.Sequential(*_downward(shape.widths), nn.Linear(16 * shape.widths[0], shape.latent, bias=False))
+        self.layers = nn.Sequential(
+            *_downward(shape.widths), nn.Flatten(), nn.Linear(16 * shape.widths[0], shape.latent, bias=False)
+        )
 
     def forward(self, images: Tensor) -> Tensor:
         return _on_sphere(self.layers(2 * images - 1).to(images.dtype))
@@ -63,12 +81,51 @@ class Decoder(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.project = nn.Sequential(*_rectified(nn.Linear(shape.latent, 16 * shape.widths[0])))
-        layers = [layer for step in pairwise(shape.widths) for layer in _rectified(UpConv(*step))]
-        self.layers = nn.Sequential(*layers, nn.Conv2d(shape.widths[-1], 3, 3, padding=1))
+        self.layers = nn.Sequential(*_upward(shape.widths), nn.Conv2d(shape.widths[-1], 3, 3, padding=1))
 
     def forward(self, latents: Tensor) -> Tensor:
         grid = self.project(_on_sphere(latents)).unflatten(1, (4, 4, -1)).permute(0, 3, 1, 2)
         return self.layers(grid).to(latents.dtype).sigmoid()
+
+
+class GridEncoder(nn.Module):
+    """G_z for a latent that keeps the picture's layout. Sharing weights across it learns far more from few faces."""
+
+    def __init__(self, shape: Shape, side: int) -> None:
+        super().__init__()
+        widths = shape.widths_from(side)
+        self.layers = nn.Sequential(
+            *_downward(widths),
+            *(Residual(widths[0]) for _ in range(shape.blocks)),
+            nn.Conv2d(widths[0], shape.latent // side**2, 3, padding=1),
+        )
+        self.centre = nn.Parameter(torch.zeros(shape.latent))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return _on_sphere(self.layers(2 * images - 1).permute(0, 2, 3, 1).flatten(1).to(images.dtype) - self.centre)
+
+
+class GridDecoder(nn.Module):
+    """G_x for that latent. Its last layer writes 2×2 pixels at a time, so none runs at full size."""
+
+    def __init__(self, shape: Shape, side: int) -> None:
+        super().__init__()
+        self.side, widths = side, shape.widths_from(side)[:-1]
+        self.project = nn.Conv2d(shape.latent // side**2, widths[0], 3, padding=1)
+        self.places = nn.Parameter(torch.zeros(side**2 * widths[0]))  # A bias for each cell: faces are aligned.
+        self.layers = nn.Sequential(
+            *(Residual(widths[0]) for _ in range(shape.blocks)),
+            *_upward(widths),
+            nn.Conv2d(widths[-1], 12, 3, padding=1),
+            nn.PixelShuffle(2),
+        )
+
+    def forward(self, latents: Tensor) -> Tensor:
+        grid = self.project(self._laid_out(_on_sphere(latents)))
+        return self.layers(grid + self._laid_out(self.places[None]).to(grid.dtype)).to(latents.dtype).sigmoid()
+
+    def _laid_out(self, flat: Tensor) -> Tensor:
+        return flat.unflatten(1, (self.side, self.side, -1)).permute(0, 3, 1, 2)
 
 
 class Critic(nn.Module):
@@ -77,7 +134,7 @@ class Critic(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         wide = shape.widths[0]
-        self.image = nn.Sequential(*_downward(shape.widths), *_rectified(nn.Linear(16 * wide, wide)))
+        self.image = nn.Sequential(*_downward(shape.widths), nn.Flatten(), *_rectified(nn.Linear(16 * wide, wide)))
         self.latent = nn.Sequential(*_rectified(nn.Linear(shape.latent, wide)))
         self.joint = nn.Sequential(
             *_rectified(nn.Linear(2 * wide, 2 * wide)),

@@ -14,10 +14,10 @@ from raymorph.faces.pairing import random_pairs
 from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import Installed, find_system, find_weighted, installed_names
 from raymorph.report.sweep_plots import sweep_plots
-from raymorph.settings import Gamma, Sweep, Train
+from raymorph.settings import Sweep, Train
 from raymorph.stages.cluster import shared_cluster
 from raymorph.stages.progress import Outcome, counted, note
-from raymorph.stages.sweep_search import compare, search
+from raymorph.stages.sweep_search import ONES, compare, search
 from raymorph.stages.sweep_trial import Study
 from raymorph.stages.train import train_in
 from raymorph.stages.train_worker import Job
@@ -29,7 +29,7 @@ from raymorph.workspace.models import CHECKPOINT_FILE, TRAINING_FILE, finished_m
 from raymorph.workspace.sweeps import stored_trials, trials_table
 from raymorph.workspace.workspace import Workspace
 
-SHAPE = ("size", "view", "latent", "widths", "critic_width", "optimiser")  # what a checkpoint fixes
+SHAPE = ("size", "view", "latent", "grid", "blocks", "widths", "critic_width", "optimiser")  # what a checkpoint fixes
 
 
 def sweep(location: Location, settings: Sweep | None = None, train: Train | None = None) -> Outcome:
@@ -117,7 +117,7 @@ def _study(workspace: Workspace, folder: Place, settings: Sweep, train: Train) -
 def _baseline_stage(train: Train, settings: Sweep, steps: int) -> Train:
     pool = {"gpus_per_worker": settings.gpus_per_worker if train.gpus_per_worker is None else train.gpus_per_worker}
     plain: dict[str, Any] = {"systems": (), "finetune_share": 0.0, "decay_share": 0.0, "epochs": None} | pool
-    return replace(train, name="base", steps=steps, gamma=Gamma(adversarial=train.gamma.adversarial), **plain)
+    return replace(train, name="base", steps=steps, gamma=replace(train.gamma, **ONES), **plain)
 
 
 def _users_base(workspace: Workspace, name: str, train: Train) -> Place:

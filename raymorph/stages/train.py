@@ -44,8 +44,8 @@ def train(location: Location, settings: Train | Vqgan | None = None) -> Outcome:
 
 def train_in(workspace: Workspace, folder: Place, settings: Train | Vqgan) -> tuple[Job, int]:
     """Leaves a finished model in the folder. Also returns how many faces were added too late for it."""
-    if isinstance(settings, Train) and (settings.fr_batch or 0) > settings.batch:
-        raise UserError(f"--fr-batch {settings.fr_batch} is more than --batch {settings.batch}; lower it")
+    if isinstance(settings, Train):
+        _check(settings)
     systems, everyone = find_weighted(settings.systems if isinstance(settings, Train) else ()), workspace.faces()
     available = [face for face in everyone if face.split == "train"]
     if not available:
@@ -81,6 +81,18 @@ def train_in(workspace: Workspace, folder: Place, settings: Train | Vqgan) -> tu
             fit(job, check_lock)
         load_snapshot(Carried.read(folder / MODEL_FILE))
     return job, len(available) - len(faces)
+
+
+def _check(settings: Train) -> None:
+    for flag, rows in (("--fr-batch", settings.fr_batch), ("--critic-batch", settings.critic_batch)):
+        if (rows or 0) > settings.batch:
+            raise UserError(f"{flag} {rows} is more than --batch {settings.batch}; lower it")
+    if (grid := settings.grid) and grid >= settings.size:
+        raise UserError(f"--grid {grid} is not less than --size {settings.size}; lower it")
+    if grid and settings.latent % grid**2:
+        raise UserError(
+            f"--latent {settings.latent} does not fill --grid {grid}; use a multiple of {grid**2}, or --grid None"
+        )
 
 
 def _settle(folder: Place, record: dict[str, Any], colours: Callable[[], object]) -> dict[str, Any]:

@@ -23,6 +23,8 @@ class Batch:
     alpha: Tensor
     mix: Tensor
     """Where between fake and real the gradient penalties are taken."""
+    bent: Tensor | None
+    """(2, N/2, ...): the second of every two images, bent one way and the other."""
 
 
 class Batches:
@@ -43,7 +45,11 @@ class Batches:
             images = collage(images, self._tensor(regions[rows]))
         if settings.augment:
             images = augment(images, self._tensor(random.uniform(-1, 1, (count, 10))[rows]), settings.augment)
-        return Batch(images, prior, settings.latent_noise * noise, alpha, mix)
+        twins = None
+        if settings.bend:
+            shifts = random.standard_normal((count, 2, 6, 6)) * random.uniform(0, 2 * settings.bend, (count, 1, 1, 1))
+            twins = bent(images[1::2], self._tensor(shifts[rows][1::2]))
+        return Batch(images, prior, settings.latent_noise * noise, alpha, mix, twins)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(np.ascontiguousarray(array)).to(self.device, torch.float32)
@@ -70,6 +76,15 @@ def collage(images: Tensor, regions: Tensor) -> Tensor:
     """Each image fades into its partner where `regions`, a coarse grid (N, 1, k, k), is positive."""
     mask = F.interpolate(regions, images.shape[-2:], mode="bicubic").mul(4).sigmoid()
     return torch.lerp(images, partners(images), mask)
+
+
+def bent(images: Tensor, shifts: Tensor) -> Tensor:
+    """The images moved by `shifts`, a coarse grid (N, 2, k, k) in shares of the side, and then by their opposite."""
+    field = F.interpolate(2 * shifts, images.shape[-2:], mode="bicubic", align_corners=True).permute(0, 2, 3, 1)
+    grid = F.affine_grid(torch.eye(2, 3).to(images)[None], [1, *images.shape[1:]], align_corners=False)
+    return torch.stack(
+        [F.grid_sample(images, grid + way, padding_mode="border", align_corners=False) for way in (field, -field)]
+    )
 
 
 def augment(images: Tensor, draws: Tensor, strength: float) -> Tensor:

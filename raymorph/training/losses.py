@@ -5,8 +5,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from raymorph.views import View
+
 PENALTY_WEIGHT = 10  # λ in eq. 3
 GROUP = 4  # Training pairs are formed inside consecutive groups of this many images.
+FACE_CENTRE, FACE_RADII = (0.5, 0.622), (0.227, 0.253)  # brows to chin, in shares of the master crop
 
 Joint = tuple[Tensor, Tensor]  # images and their latents
 
@@ -29,6 +32,20 @@ def critic_loss(gap: Tensor, r_x: Tensor, r_z: Tensor) -> Tensor:
 
 def pixel_loss(images: Tensor, reconstructions: Tensor) -> Tensor:
     return (images - reconstructions).square().mean()
+
+
+def edge_loss(images: Tensor, reconstructions: Tensor) -> Tensor:
+    error = images - reconstructions
+    return error.diff(dim=-1).square().mean() + error.diff(dim=-2).square().mean()
+
+
+def face_weights(view: View, size: int, focus: float) -> Tensor:
+    """Factors (size, size) for an error, whose squares average 1 and are `focus` lower outside the face."""
+    along = view.width * (torch.arange(size) + 0.5) / size
+    (x, y), (wide, high) = FACE_CENTRE, FACE_RADII
+    reach = ((view.left + along - x) / wide).square() + ((view.top + along[:, None] - y) / high).square()
+    weights = 1 - focus * torch.sigmoid(4 * (reach - 1))
+    return (weights / weights.mean()).sqrt()
 
 
 def focal_frequency_loss(images: Tensor, reconstructions: Tensor) -> Tensor:

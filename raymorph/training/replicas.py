@@ -24,6 +24,15 @@ class Replicas:
     def rows(self, batch: int) -> np.ndarray:
         return np.arange(batch).reshape(-1, GROUP)[self.rank :: self.count].ravel()
 
+    def part(self, wanted: int | None, batch: int) -> tuple[int, float]:
+        """For a loss on a batch's first `wanted` rows: how many this worker has, and the factor for its mean over them.
+
+        Every worker has a group, or some faces would never meet that loss.
+        """
+        wanted = max(wanted or batch, GROUP * self.count)
+        own = len(self.rows(wanted))
+        return own, (own / wanted) / (len(self.rows(batch)) / batch)
+
     def mean(self, values: Tensor, batch: int) -> Tensor:
         """The mean over the whole batch, from each worker's mean over its own rows."""
         if self.count == 1:

@@ -8,16 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from raymorph.generators.snapshot import snapshot_bytes
-from raymorph.generators.wali import Critic, Decoder, Encoder, Shape
+from raymorph.generators.wali import Critic, Shape
 from raymorph.hardware import computing_in
 from raymorph.recognition.system import System, dissimilarity, worst_case
 from raymorph.settings import Train
 from raymorph.training.batches import Batch, Batches
 from raymorph.training.learner import Learner
 from raymorph.training.losses import (
-    GROUP,
     Joint,
     critic_loss,
+    edge_loss,
+    face_weights,
     focal_frequency_loss,
     gradient_penalties,
     partners,
@@ -41,36 +42,35 @@ class Trainer(Learner):
         device: torch.device,
         replicas: Replicas = ALONE,
     ) -> None:
-        # Every worker has a group for the FR losses, or some faces would never meet them.
-        fr_batch = max(settings.fr_batch or settings.batch, GROUP * replicas.count)
-        self.fr_rows = len(replicas.rows(fr_batch))
-        self.fr_weight = (self.fr_rows / fr_batch) / (len(replicas.rows(settings.batch)) / settings.batch)
+        self.fr_rows, self.fr_weight = replicas.part(settings.fr_batch, settings.batch)
+        self.critic_rows, self.critic_weight = replicas.part(settings.critic_batch, settings.batch)
         self.baseline_steps = round(steps * (1 - settings.finetune_share))
-        self.shape = Shape(settings.latent, settings.widths_at_size())
+        self.shape = Shape(settings.latent, settings.widths_at_size(), settings.grid, settings.blocks)
         narrow = tuple(math.ceil(width * settings.critic_width) for width in self.shape.widths)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(settings.seed)
-            self.encoder, self.decoder = Encoder(self.shape), Decoder(self.shape)
+            self.encoder, self.decoder = self.shape.autoencoder()
             self.critic = Critic(Shape(settings.latent, narrow))
         networks = nn.ModuleDict({"encoder": self.encoder, "decoder": self.decoder, "critic": self.critic})
         super().__init__(settings, networks, steps, device, replicas)
         self.systems = [(system.to(device).fast(self.dtype), weight) for system, weight in systems]
+        self.pixel_weights = face_weights(self.view, settings.size, settings.focus).to(device)
 
     def batches(self, stream: Stream) -> Batches:
         return Batches(stream, self.settings, self.device, self.replicas)
 
     def step(self, number: int, batches: Batches) -> dict[str, float]:
         """Updates the critic `critic_steps` times, each on its own batch, and the generator on the last of them."""
-        first = number * self.settings.critic_steps
+        first, count = number * self.settings.critic_steps, self.critic_rows
         *critic_only, last = (batches[first + extra] for extra in range(self.settings.critic_steps))
         for batch in critic_only:
             with torch.no_grad(), computing_in(self.dtype, self.device):
-                latents, fakes = self.encoder(batch.images) + batch.noise, self.decoder(batch.prior)
+                latents, fakes = self._encoded(batch), self.decoder(batch.prior[:count])
             self._train_critic(number, batch, latents, fakes)
 
         latents, fakes, losses = self.reconstruction_losses(last, finetune=number >= self.baseline_steps)
         watched = self._train_critic(number, last, latents.detach(), fakes.detach())
-        gap = self._gap((last.images, latents), (fakes, last.prior))
+        gap = self.critic_weight * self._gap((last.images[:count], latents[:count]), (fakes, last.prior[:count]))
         losses["adversarial"] = gap * self.replicas.mean(gap, self.settings.batch).sign()  # eq. 4, of the whole batch
         self._update(self.generator_loss(losses), number, critic=False)
         return self._reported(losses | watched, number)
@@ -82,8 +82,8 @@ class Trainer(Learner):
     def reconstruction_losses(self, batch: Batch, finetune: bool) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """z_real, x_fake, and those of the five losses that this stage uses."""
         with computing_in(self.dtype, self.device):
-            latents = self.encoder(batch.images) + batch.noise
-        inputs, count = {"fake": batch.prior}, self.fr_rows
+            latents = self._encoded(batch)
+        inputs, count = {"fake": batch.prior[: self.critic_rows]}, self.fr_rows
         if finetune or self.settings.reconstruct_from_start:
             inputs["reconstruction"] = latents
         alphas = {"fr_morph": torch.tensor(0.5), "fr_morph_alpha": batch.alpha[:count, None]}
@@ -97,13 +97,21 @@ class Trainer(Learner):
 
         losses = {}
         if "reconstruction" in decoded:
-            losses["pixel"] = pixel_loss(batch.images, decoded["reconstruction"])
-            losses["ffl"] = focal_frequency_loss(batch.images, decoded["reconstruction"])
+            both = self.pixel_weights * batch.images, self.pixel_weights * decoded["reconstruction"]
+            losses |= {"pixel": pixel_loss(*both), "ffl": focal_frequency_loss(*both)}
+            if self.settings.gamma.edges:
+                losses["edges"] = edge_loss(*both)
         if with_fr:
             made = torch.cat([decoded["reconstruction"][:count], *(decoded[name] for name in alphas)])
             distances = self._fr_distances(batch.images[:count], made, list(alphas.values()))
             losses |= dict(zip(("fr", *alphas), self.fr_weight * distances, strict=True))
         return latents, decoded["fake"], losses
+
+    def _encoded(self, batch: Batch) -> Tensor:
+        if batch.bent is None:
+            return self.encoder(batch.images) + batch.noise
+        plain, one_way, other_way = self.encoder(torch.cat([batch.images[::2], *batch.bent])).chunk(3)
+        return torch.stack([plain, (one_way + other_way) / 2], 1).flatten(0, 1) + batch.noise
 
     def _fr_distances(self, images: Tensor, made: Tensor, alphas: list[Tensor]) -> Tensor:
         """Eqs. 9 and 10. `made` is the reconstructions, then the morphs for each of `alphas`."""
@@ -125,11 +133,12 @@ class Trainer(Learner):
         return s_real - s_fake
 
     def _train_critic(self, number: int, batch: Batch, latents: Tensor, fakes: Tensor) -> dict[str, Tensor]:
-        real, fake = (batch.images, latents), (fakes, batch.prior)
-        r_x, r_z = gradient_penalties(self._score, real, fake, batch.mix)
-        loss = critic_loss(self._gap(real, fake), r_x, r_z)
+        count, weight = self.critic_rows, self.critic_weight
+        real, fake = (batch.images[:count], latents[:count]), (fakes, batch.prior[:count])
+        r_x, r_z = gradient_penalties(self._score, real, fake, batch.mix[:count])
+        loss = weight * critic_loss(self._gap(real, fake), r_x, r_z)
         self._update(loss, number, critic=True)
-        return {"critic": loss, "r_x": r_x, "r_z": r_z}
+        return {"critic": loss, "r_x": weight * r_x, "r_z": weight * r_z}
 
     def samples(self, images: Tensor) -> Tensor:
         """Reconstructions, each blended with the next, and samples from the prior."""
