@@ -12,7 +12,7 @@ from torch import Tensor
 from raymorph.errors import Damaged, UserError
 from raymorph.storage.carried import Carried
 
-FORMAT = 1
+FORMAT = 2  # A WALI of format 1 has no `grid` or `blocks` in its shape.
 
 
 def _checksum(tensors: Mapping[str, Tensor], record: str) -> str:

@@ -6,7 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 
+from raymorph.errors import UserError
 from raymorph.generators.snapshot import load_snapshot
 from raymorph.presets import PRESETS
 from raymorph.stages.evaluate import evaluate
@@ -19,6 +21,7 @@ from tests.tiny import contents, table
 
 DEMO = PRESETS["demo"]
 PAIRS = replace(DEMO.pairs, count=6, per_subject_pair=2)
+TRAIN = replace(DEMO.train, size=32, latent=4, widths=(4,), steps=2, batch=4)
 GENERATE = replace(DEMO.generate, face_passes=1, morph_passes=1, precision="float32", pull=900, whiten=False)
 EVALUATE = replace(DEMO.evaluate, fmr=0.1, media=("digital",))
 
@@ -51,9 +54,16 @@ def test_it_grows_and_is_then_marked_as_format_2(old):
     assert "8 planned pairs" in verify(old).summary
 
 
+def test_a_setting_that_its_model_lacks_counts_as_off(old):
+    with pytest.raises(UserError, match="trained with bend"):
+        train(old, replace(TRAIN, bend=0.01))
+
+
 def test_its_checkpoint_resumes_to_its_model(old):
     model = old / "models/wali/model.safetensors"
-    expected = load_snapshot(Carried.read(model)).sha256
+    expected = load_snapshot(Carried.read(model)).generator
     model.unlink()
-    train(old, replace(DEMO.train, size=32, latent=4, widths=(4,), steps=2, batch=4))
-    assert load_snapshot(Carried.read(model)).sha256 == expected
+    train(old, TRAIN)
+    found = load_snapshot(Carried.read(model)).generator
+    for name, network in expected.networks().items():
+        torch.testing.assert_close(getattr(found, name).state_dict(), network.state_dict(), rtol=0, atol=0)
