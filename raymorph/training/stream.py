@@ -47,7 +47,7 @@ class Stream:
         self.blocks = np.zeros(len(parts), int)
         self.blocks[own[np.argsort(np.asarray(parts)[own], kind="stable")]] = np.arange(len(own)) // BLOCK
         self.windows = min(math.ceil(len(own) / window), self.blocks.max() + 1)
-        self.reader, self.held = ThreadPoolExecutor(1), dict[int, Future[tuple[np.ndarray, np.ndarray]]]()
+        self.held = dict[int, Future[tuple[np.ndarray, np.ndarray]]]()
         self._epoch = lru_cache(maxsize=2)(self._shuffle)
 
     def _shuffle(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
@@ -62,12 +62,19 @@ class Stream:
         faces = np.unique(order[windows == number % self.windows])
         return faces, self.load(faces)
 
+    def _begin_reading(self, number: int) -> Future[tuple[np.ndarray, np.ndarray]]:
+        """The thread must end with its work: while it holds OpenMP threads, training's own sleep between operations."""
+        reader = ThreadPoolExecutor(1)
+        read = reader.submit(self._read, number)
+        reader.shutdown(wait=False)
+        return read
+
     def _image(self, place: int) -> np.ndarray:
         epoch, place = divmod(place, len(self.members))
         order, windows = self._epoch(epoch)
         now = epoch * self.windows + windows[place]
         wanted = (now, now + 1) if self.windows > 1 else (0,)
-        self.held = {number: self.held.get(number) or self.reader.submit(self._read, number) for number in wanted}
+        self.held = {number: self.held.get(number) or self._begin_reading(number) for number in wanted}
         faces, images = self.held[wanted[0]].result()
         return images[np.searchsorted(faces, order[place])]
 
