@@ -20,7 +20,7 @@ from benchmarks.seeded import faces, mobilefacenet, wali
 from raymorph import png
 from raymorph.generators.generator import Generator
 from raymorph.generators.snapshot import load_snapshot
-from raymorph.hardware import best_device, resolve_precision, tune_process
+from raymorph.hardware import best_device, device_name, now, resolve_precision, tune_process
 from raymorph.morphing import benchmark as timing
 from raymorph.morphing.method import Recipe
 from raymorph.morphing.methods import default_batch, recorded
@@ -47,7 +47,7 @@ def one_pass(method: TwoPhase, latents: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def differences(generator: Generator, system: System, fast: TwoPhase) -> dict[str, float]:
-    device, cpu, masters = fast.whitening.device, torch.device("cpu"), faces(12)
+    device, cpu, masters = fast.systems[0].mean.device, torch.device("cpu"), faces(12)
     short = Generate(optimiser="fast", precision="float32", face_passes=3, morph_passes=3)
     here, there = (method(generator, system, where, short) for where in (device, cpu))
     latents = generator.encode(there.seen(masters))
@@ -74,10 +74,10 @@ def pass_seconds(fast: TwoPhase, plain: TwoPhase, masters: Tensor, batch: int) -
     latents, seconds = plain.generator.encode(plain.seen(masters[:batch])), ([], [])  # type: ignore[var-annotated]
     for _ in range(12):
         for own, side, batches in zip(seconds, (fast, plain), ([latents], latents[:8].split(1)), strict=True):
-            start = timing.now(masters.device)
+            start = now(masters.device)
             for some in batches:
                 one_pass(side, some)
-            own.append((timing.now(masters.device) - start) / sum(map(len, batches)))
+            own.append((now(masters.device) - start) / sum(map(len, batches)))
     return statistics.median(seconds[0][2:]), statistics.median(seconds[1][2:])
 
 
@@ -91,11 +91,9 @@ def main() -> None:
     tune_process()
     generator, system = load_snapshot(Carried.read(given.model)).generator if given.model else wali(), mobilefacenet()
     ours, papers = Generate(optimiser="fast", precision=given.precision), Generate(optimiser="paper")
-    on_gpu = device.type == "cuda"
     fast, plain = (method(generator, system, device, own) for own in (ours, papers))
-    name = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
-    batch = given.batch or default_batch(on_gpu, generator.size)
-    print(json.dumps({"hardware": name, "precision": fast.recipe.precision, "batch": batch}), flush=True)
+    batch = given.batch or default_batch(device.type == "cuda", generator.size)
+    print(json.dumps({"hardware": device_name(device), "precision": fast.recipe.precision, "batch": batch}), flush=True)
 
     found = differences(generator, system, fast)
     print(json.dumps({"differences_from_the_cpu": found}), flush=True)
@@ -108,16 +106,14 @@ def main() -> None:
     if count := given.baseline_pairs:
         fast.warm_up(masters[:batch])
         pairs = timing.paired(len(masters))
-        made, baseline = (
-            timing.time_method(fast, masters, pairs, batch)[0],
-            timing.time_paper(plain, masters, pairs[:count]),
-        )
+        made, _ = timing.time_method(fast, masters, pairs, batch)
+        baseline = timing.time_paper(plain, masters, pairs[:count])
+        targets = timing.targets(plain, masters, pairs[:count])
         own, reference = (
-            timing.mean_loss(plain, png.decode(timed.morphs[:count]).to(device), masters, pairs[:count])
-            for timed in (made, baseline)
+            plain.loss(png.decode(timed.morphs[:count]).to(device), targets).mean().item() for timed in (made, baseline)
         )
         rates = {"morphs_per_second": made.rate(timing.SIDE), "baseline_morphs_per_second": baseline.rate(1)}
-        ratios = {"speedup": made.rate(timing.SIDE) / baseline.rate(1), "loss_ratio": own / reference}
+        ratios = {"speedup": made.speedup(baseline), "loss_ratio": own / reference}
         print(json.dumps(rates | ratios | {"matmul_share": timing.matmul_share(fast, made, masters)}))
 
 

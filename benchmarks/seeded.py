@@ -5,8 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raymorph.generators.generator import Generator
-from raymorph.generators.wali import Decoder, Encoder, Shape
+from raymorph.generators.wali import Shape
 from raymorph.recognition import mobilefacenet as published
+from raymorph.recognition.catalog import find_system
 from raymorph.recognition.system import System
 from raymorph.settings import Train
 from raymorph.views import TIGHT
@@ -22,14 +23,13 @@ def wali() -> Generator:
     """The `paper` preset's."""
     torch.manual_seed(0)
     shape = Shape(Train().latent, Train().widths_at_size())
-    return Generator(Encoder(shape), Decoder(shape), TIGHT, shape.size)
+    return Generator(*shape.autoencoder(), TIGHT, shape.size)
 
 
 def mobilefacenet() -> System:
     """The real one if it is installed."""
     if published.WEIGHTS.find():
-        with published.WEIGHTS.verified().on_disk() as path:
-            return published.load(path, published.DESCRIPTION)
+        return find_system("mobilefacenet").load()
     torch.manual_seed(0)
     network = published.network()
     for layer in network.modules():

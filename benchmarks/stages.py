@@ -45,7 +45,7 @@ STAGES = ("prepare", "landmark", "evaluate", "export")
 
 
 def write_photos(orl: Path, folder: Path, count: int) -> None:
-    """The sample faces, over and over, each time with another first pixel. Only the test split's people are morphed."""
+    """The sample faces, over and over, each time with another first pixel."""
     sources = sorted(orl.glob("*/*.pgm"), key=lambda path: (int(path.stem), path.parent.name))
     for number in range(count):
         turn, source = number // len(sources), sources[number % len(sources)]

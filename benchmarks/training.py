@@ -16,10 +16,9 @@ from torch import Tensor
 
 from benchmarks.seeded import faces, mobilefacenet
 from raymorph import png
-from raymorph.hardware import best_device, tune_process
-from raymorph.morphing.benchmark import now
+from raymorph.hardware import best_device, now, tune_process
 from raymorph.presets import PRESETS
-from raymorph.recognition import dlib_resnet
+from raymorph.recognition.catalog import find_system
 from raymorph.recognition.system import System, dissimilarity, worst_case
 from raymorph.settings import Train
 from raymorph.training import losses
@@ -69,24 +68,17 @@ class Plain(Trainer):
         return self._reported(terms, number)
 
 
-def _system(name: str) -> System:
-    if name == "dlib":
-        with dlib_resnet.WEIGHTS.verified().on_disk() as path:
-            return dlib_resnet.load(path, dlib_resnet.DESCRIPTION)
-    return mobilefacenet()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--preset", choices=list(PRESETS), default="paper")
+    parser.add_argument("--preset", choices=("demo", "small", "paper"), default="paper")
     parser.add_argument("--steps", type=int, default=4, help="Timed on each side, in turns, after one to warm up.")
     given, device = parser.parse_args(), best_device()
     tune_process()
     settings = replace(PRESETS[given.preset].train, finetune_share=1, decay_share=0)
-    systems, pixels = (
-        [(_system(name), 1.0) for name in settings.systems],
-        png.to_bytes(faces(64, settings.size)).numpy(),
-    )
+    systems = [
+        (mobilefacenet() if name == "mobilefacenet" else find_system(name).load(), 1.0) for name in settings.systems
+    ]
+    pixels = png.to_bytes(faces(64, settings.size)).numpy()
     batches = Batches(Stream(pixels.__getitem__, np.arange(64), [""] * 64, 64, seed=0), settings, device)
     sides = {name: kind(settings, systems, 1000, device) for name, kind in (("raymorph", Trainer), ("plain", Plain))}
     first = {name: trainer.step(0, batches) for name, trainer in sides.items()}

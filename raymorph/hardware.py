@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import time
 from contextlib import AbstractContextManager
 
 import torch
@@ -9,6 +10,17 @@ import torch
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
+
+
+def now(device: torch.device) -> float:
+    """Seconds on a clock, once the device has done what it was given."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter()
 
 
 def resolve_precision(precision: str, device: torch.device) -> str:

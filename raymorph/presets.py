@@ -63,7 +63,7 @@ _LONG = replace(
     latent=4096,
     grid=16,
     blocks=3,
-    widths=(96, 96, 96, 48, 24, 24),
+    widths=(80, 80, 80, 32, 16),
     steps=44_000,
     finetune_share=0.2,
     gamma=replace(_SWEPT, fr=0.001, fr_morph=0.001, fr_morph_alpha=0.001, edges=4, adversarial=0.00001),

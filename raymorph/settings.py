@@ -271,7 +271,7 @@ class Generate(Pooled):
     pull: Weight = 150.0
     """How firmly the fast optimiser holds a morph to its start. More is cleaner, but further from the target."""
     whiten: bool = True
-    """For a WALI that raymorph trained: scale the fast optimiser's steps by the FR systems' average response."""
+    """For a WALI with the paper's latent: scale the fast optimiser's steps by the FR systems' average response."""
     colour_correction: bool = False
     """For wali: give each photo the mean colour and contrast of the model's training photos before encoding it."""
     splice: Annotated[tuple[Literal["none", "a", "b"], ...], Limits(min_length=1)] = ("none", "a", "b")

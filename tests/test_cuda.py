@@ -80,9 +80,10 @@ def test_morphs_in_bfloat16():
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 0.01), ("bfloat16", 0.1)])
-def test_a_training_step(precision, tolerance):
+@pytest.mark.parametrize("recipe", [tiny.TINY.train, tiny.LONG], ids=["flat", "grid"])
+def test_a_training_step(recipe, precision, tolerance):
     def losses(device, precision):
-        settings = replace(tiny.TINY.train, precision=precision, finetune_share=1)
+        settings = replace(recipe, precision=precision, finetune_share=1)
         batches = Batches(tiny.stream((255 * tiny.images(8)).byte().numpy()), settings, torch.device(device))
         return Trainer(settings, [(tiny.system(), 1)], 1, torch.device(device)).step(0, batches)
 

@@ -21,9 +21,10 @@ def test_upconv_is_doubling_then_a_convolution_with_the_same_gradients(training)
     )
 
 
-def test_the_fast_decoder_is_the_same_function():
-    plain = tiny.generator().decode.double()
-    fast, latents = plain.fast(torch.float64), torch.randn(3, 12).double()
+@pytest.mark.parametrize("shape", [tiny.FLAT, tiny.GRID])
+def test_the_fast_decoder_is_the_same_function(shape):
+    plain = tiny.generator(shape=shape).decode.double()
+    fast, latents = plain.fast(torch.float64), torch.randn(3, shape.latent).double()
     assert not any(isinstance(layer, UpConv) for layer in fast.modules())
     torch.testing.assert_close(fast(latents), plain(latents))
     assert torch.allclose(plain.float().fast(torch.bfloat16)(latents.float()), plain(latents.float()), atol=0.02)

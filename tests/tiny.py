@@ -8,8 +8,7 @@ from torch import nn
 
 from raymorph.generators import vqgan as vq
 from raymorph.generators.generator import Generator
-from raymorph.generators.wali import Decoder, Encoder, Shape
-from raymorph.layers import Frozen
+from raymorph.generators.wali import Shape
 from raymorph.presets import PRESETS
 from raymorph.recognition.system import Description, System
 from raymorph.training.stream import Stream
@@ -28,12 +27,15 @@ TINY = replace(
     generate=replace(_demo.generate, face_passes=2, morph_passes=2, batch=4, shard_size=8, **ONE),
     evaluate=replace(_demo.evaluate, fmr=0.001, media=("digital",), **ONE),
 )
+LONG = replace(
+    PRESETS["long"].train, size=32, latent=256, grid=8, blocks=1, widths=(8,), steps=6, batch=8, systems=("dlib",), **ONE
+)
+FLAT, GRID = Shape(12, (8, 8, 6, 4)), Shape(128, (8, 8, 6, 4), grid=8, blocks=1)
 
 
-def generator(seed=0):
+def generator(seed=0, shape=FLAT):
     torch.manual_seed(seed)
-    shape = Shape(12, (8, 8, 6, 4))
-    return Generator(Frozen(Encoder(shape)), Frozen(Decoder(shape)), TIGHT, shape.size)
+    return Generator(*shape.autoencoder(), TIGHT, shape.size)
 
 
 def vqgan(seed=0):

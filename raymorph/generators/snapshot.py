@@ -1,7 +1,7 @@
 """A generator that raymorph trained, as one file: its networks, and what they learned from."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Literal
 
 from torch import nn
 
@@ -14,6 +14,9 @@ from raymorph.views import View
 
 KINDS = {"WALI model": "WALI", "VQGAN model": "VQGAN"}
 
+Latent = Literal["flat", "grid", "other"]
+"""The first two are those of a WALI that raymorph trained. They take different searches."""
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -22,6 +25,7 @@ class Snapshot:
     sha256: str
     training: dict[str, Any]
     """The settings, FR `systems`, `subjects` and `faces` of its training."""
+    latent: Latent
 
 
 def snapshot_bytes(encoder: nn.Module, decoder: nn.Module, shape: Shape, view: View, training: dict[str, Any]) -> bytes:
@@ -37,9 +41,10 @@ def vqgan_bytes(networks: nn.ModuleDict, shape: vqgan.Shape, size: int, view: Vi
 def load_snapshot(file: Carried) -> Snapshot:
     tensors, record = unpack(KINDS, file, "use a sound model.safetensors, or delete this one and run raymorph train")
     family, own = KINDS[record["kind"]], dict[str, Any]()
+    latent: Latent = "other"
     if family == "WALI":
         shape = Shape(**record["shape"] | {"widths": tuple(record["shape"]["widths"])})
-        encoder, decoder = shape.autoencoder()
+        (encoder, decoder), latent = shape.autoencoder(), "grid" if shape.grid else "flat"
         networks, size = nn.ModuleDict({"encoder": encoder, "decoder": decoder}), shape.size
     else:
         networks, size = vqgan.networks(vqgan.Shape(**record["shape"])), record["size"]
@@ -47,4 +52,4 @@ def load_snapshot(file: Carried) -> Snapshot:
     networks.load_state_dict(tensors)
     view, colours = View(*record["view"]), record["training"].get("colours")
     generator = Generator(networks["encoder"], networks["decoder"], view, size, colours=colours, **own)
-    return Snapshot(family, generator, record["sha256"], record["training"])
+    return Snapshot(family, generator, record["sha256"], record["training"], latent)

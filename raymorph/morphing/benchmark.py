@@ -1,7 +1,6 @@
 """Timing a method against the paper's procedure, in one process. It needs neither Ray nor a workspace."""
 
 import copy
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from raymorph import png
+from raymorph.hardware import now
 from raymorph.layers import Frozen
 from raymorph.morphing.method import Inverted
 from raymorph.morphing.two_phase import TwoPhase
@@ -47,11 +47,9 @@ class Timed:
         """Morphs a second, phase 1 included."""
         return 1 / (self.morph_seconds + 2 * self.face_seconds / pairs_per_face)
 
-
-def now(device: torch.device) -> float:
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
-    return time.perf_counter()
+    def speedup(self, paper: "Timed", pairs_per_face: float = SIDE) -> float:
+        """The paper's procedure inverts both faces for every pair."""
+        return self.rate(pairs_per_face) / paper.rate(1)
 
 
 def time_morphs(
@@ -89,10 +87,10 @@ def time_paper(method: TwoPhase, masters: Tensor, pairs: Pairs, progress: Progre
     )
 
 
-def mean_loss(plain: TwoPhase, images: Tensor, masters: Tensor, pairs: Pairs) -> float:
-    """The squared distance to the worst case (eq. 15), by the plain float32 networks."""
+def targets(plain: TwoPhase, masters: Tensor, pairs: Pairs) -> list[Tensor]:
+    """The worst cases, by the plain float32 networks."""
     a, b = (plain.embeddings(masters[ends]) for ends in torch.tensor(pairs).T)
-    return plain.loss(images, plain.worst_cases(a, b)).mean().item()
+    return plain.worst_cases(a, b)
 
 
 def matmul_share(method: TwoPhase, timed: Timed, masters: Tensor) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from raymorph.errors import UserError, suggest
+from raymorph.generators.snapshot import Latent
 from raymorph.morphing.landmark import Landmark
 from raymorph.morphing.method import Method, Recipe
 from raymorph.morphing.mipgan import Mipgan
@@ -15,7 +16,7 @@ from raymorph.settings import Generate
 
 PHASE_1 = ("optimiser", "face_passes", "pixel_weight", "precision")
 BOTH_PHASES = (*PHASE_1, "morph_passes", "pull")
-FACE_PASSES = {"paper": 150, "fast": 80, "whitened": 32}
+FACE_PASSES = {"paper": 150, "fast": 80, "whitened": 32, "grid": 8}
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,8 @@ class Kind:
     family: str | None
     """Of its generator."""
     settings: tuple[str, ...] = ()
-    morph_passes: dict[str, int] = field(default_factory=lambda: {"paper": 150, "fast": 96, "whitened": 56})
-    """For each optimiser."""
+    morph_passes: dict[str, int] = field(default_factory=lambda: {"paper": 150, "fast": 96, "whitened": 56, "grid": 16})
+    """For each search."""
     warps: bool = False
     """It is given `outline`, and its phase 1 finds outlines instead of latents."""
     perceptual: bool = False
@@ -70,15 +71,17 @@ def one_each(settings: Generate) -> Iterator[Generate]:
             yield replace(settings, method=name, model=own, splice=(splice,))
 
 
-def recorded(settings: Generate, needs_inversion: bool = False) -> dict[str, Any]:
+def recorded(settings: Generate, needs_inversion: bool = False, latent: Latent = "flat") -> dict[str, Any]:
     """The `Recipe`'s values for one of `one_each`. Its precision may still be `auto`."""
     kind = METHODS[str(settings.method)]
     names = [*(PHASE_1 if needs_inversion and not kind.warps else ()), *kind.settings, "blend"]
     values = {name: getattr(settings, name) for name in names}
     defaults = {"face_passes": FACE_PASSES, "morph_passes": kind.morph_passes}
-    whitened = values["whiten"] = values.get("whiten", False) and settings.optimiser == "fast"
-    optimiser = "whitened" if whitened else settings.optimiser
-    values |= {name: own[optimiser] for name, own in defaults.items() if values.get(name, 0) is None}
+    fast = settings.optimiser == "fast"
+    # Whitening draws latents from WALI's prior, and gains a grid nothing.
+    values["whiten"] = values.get("whiten", False) and fast and latent == "flat"
+    search = "whitened" if values["whiten"] else "grid" if fast and latent == "grid" else settings.optimiser
+    values |= {name: own[search] for name, own in defaults.items() if values.get(name, 0) is None}
     if values.get("optimiser") == "paper":
         values |= {name: value for name, value in (("pull", 0.0), ("precision", "float32")) if name in values}
     values["blend"] = tuple(sorted(set(settings.blend)))

@@ -137,7 +137,7 @@ class LBFGS:
         return step
 
     def result(self) -> Tensor:
-        return self.point - self.onward * self.step
+        return self.point - self.onward * self.step.nan_to_num(0, 0, 0)
 
 
 def _rms(vectors: Tensor) -> Tensor:

@@ -46,8 +46,7 @@ class TwoPhase(Method):
             self.search_systems = [system.fast(dtype) for system in self.systems]
         self.graphs: dict[tuple[str, int], Replayed] = {}
         if recipe.whiten and recipe.morph_passes:
-            blank = torch.full((1, 3, generator.size, generator.size), 0.5).to(self.systems[0].mean)
-            self.whitening = whitening(self._embedded, generator.encode(blank).flatten(1))
+            self.whitening = whitening(self._embedded, self._any_latent(self.systems[0].mean).flatten(1))
 
     def invert(self, masters: Tensor) -> Inverted:
         """Phase 1 (eq. 14): a latent for each master crop that looks like it and is recognised as it."""
@@ -130,9 +129,11 @@ class TwoPhase(Method):
     def _shaped(self, latents: Tensor) -> Tensor:
         """Stored latents are flat, so the encoder is asked once what shape they have."""
         if self.shape is None:
-            blank = latents.new_full((1, 3, self.generator.size, self.generator.size), 0.5)
-            self.shape = self.generator.encode(blank).shape[1:]
+            self.shape = self._any_latent(latents).shape[1:]
         return latents.unflatten(1, self.shape)
+
+    def _any_latent(self, like: Tensor) -> Tensor:
+        return self.generator.encode(like.new_full((1, 3, self.generator.size, self.generator.size), 0.5))
 
     def _decodable(self, latents: Tensor) -> Tensor:
         return (

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,16 +13,15 @@ from raymorph import png
 from raymorph.errors import UserError
 from raymorph.faces.detection import Hog
 from raymorph.faces.labels import Face
-from raymorph.hardware import best_device, resolve_precision, tune_process
+from raymorph.hardware import best_device, device_name, now, resolve_precision, tune_process
 from raymorph.morphing.benchmark import (
     SIDE,
     Pairs,
     Timed,
     copies,
     matmul_share,
-    mean_loss,
-    now,
     paired,
+    targets,
     time_method,
     time_morphs,
     time_paper,
@@ -136,32 +135,31 @@ def bench(location: Location, settings: Bench | None = None) -> Benchmark:
     with progress_bar("The paper's procedure", count, "morph") as bar:
         baseline = time_paper(paper, masters, pairs[:count], bar.update)
 
-    def judged(morphs: Sequence[bytes]) -> Quality:
-        return _quality(morphs[:count], masters[: 2 * SIDE], pairs[:count], paper, outside)
+    judged = _judge(masters[: 2 * SIDE], pairs[:count], paper, outside)
+    quality, reference = judged(ours), judged(baseline)
 
     def point(passes: int) -> Point:
-        timed, method = ours, fast.spending(fast.recipe.face_passes, passes)
+        timed, own, method = ours, quality, fast.spending(fast.recipe.face_passes, passes)
         if passes != fast.recipe.morph_passes:
             some = pairs[: batch * math.ceil(count / batch)]
             if device.type == "cuda":
                 time_morphs(method, faces, some[:batch], batch)  # to record its graph
             morphs, seconds = time_morphs(method, faces, some, batch)
             timed = Timed(morphs, ours.face_seconds, seconds)
-        own = judged(timed.morphs)
-        return Point(passes, timed.rate(SIDE) / baseline.rate(1), is_equal(own, reference), own)
+            own = judged(timed)
+        return Point(passes, timed.speedup(baseline), is_equal(own, reference), own)
 
-    quality, reference = judged(ours.morphs), judged(baseline.morphs)
     return Benchmark(
-        speedup=ours.rate(SIDE) / baseline.rate(1),
+        speedup=ours.speedup(baseline),
         loss_ratio=quality.loss / reference.loss,
         morphs_per_second=ours.rate(SIDE),
         baseline_morphs_per_second=baseline.rate(1),
-        speedup_faces_used_once=ours.rate(1) / baseline.rate(1),
+        speedup_faces_used_once=ours.speedup(baseline, 1),
         equal_quality=is_equal(quality, reference),
         quality=quality,
         baseline_quality=reference,
         baseline_pairs=count,
-        hardware=torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads",
+        hardware=device_name(device),
         precision=fast.recipe.precision,
         matmul_share=matmul_share(fast, ours, masters),
         setup_seconds=setup_seconds,
@@ -191,15 +189,19 @@ def _faces(faces: Sequence[Face]) -> list[Face]:
     raise UserError("the benchmark needs source photos of two subjects; prepare some")
 
 
-def _quality(
-    morphs: Sequence[bytes], masters: Tensor, pairs: Pairs, plain: TwoPhase, outside: dict[str, System]
-) -> Quality:
-    """From the 8-bit images, with the plain float32 networks."""
-    images, detector = png.decode(morphs).to(masters.device), Hog()
-    (a, b), black_box = torch.tensor(pairs).T, {}
-    for name, system in outside.items():
-        made, own = system(images, plain.generator.view), system(masters, MASTER)
-        scores = similarity(made, torch.stack([own[a], own[b]]), system.comparator)
-        black_box[name] = scores.amin(0).mean().item()
-    found = sum(detector.box(png.open_png(morph)) is not None for morph in morphs)
-    return Quality(mean_loss(plain, images, masters, pairs), found / len(morphs), black_box)
+def _judge(masters: Tensor, pairs: Pairs, plain: TwoPhase, outside: dict[str, System]) -> Callable[[Timed], Quality]:
+    """Of the morphs of these pairs, from their 8-bit images, with the plain float32 networks."""
+    detector, worst_cases = Hog(), targets(plain, masters, pairs)
+    sources = {name: system(masters, MASTER)[torch.tensor(pairs).T] for name, system in outside.items()}
+
+    def judged(timed: Timed) -> Quality:
+        morphs = timed.morphs[: len(pairs)]
+        images = png.decode(morphs).to(masters.device)
+        black_box = {
+            name: similarity(system(images, plain.view), sources[name], system.comparator).amin(0).mean().item()
+            for name, system in outside.items()
+        }
+        found = sum(detector.box(png.open_png(morph)) is not None for morph in morphs)
+        return Quality(plain.loss(images, worst_cases).mean().item(), found / len(morphs), black_box)
+
+    return judged

@@ -14,7 +14,7 @@ from raymorph.stages.cluster import cluster, shared_cluster
 from raymorph.stages.dry_run import estimate
 from raymorph.stages.generate_setup import latents_key, set_up
 from raymorph.stages.generate_workers import Inverter, Morpher, Setup
-from raymorph.stages.pool import gpus_for
+from raymorph.stages.pool import gpu_share
 from raymorph.stages.progress import Outcome, counted
 from raymorph.stages.shards import chunks, run_shards, shard_size
 from raymorph.storage.places import Location
@@ -29,7 +29,6 @@ from raymorph.workspace.workspace import Workspace
 SHARD_PASSES = {False: 25_000, True: 1_000_000}  # a few minutes' work at 128 px for a CPU, and for a GPU
 SHARD_BYTES = 200e6
 SHARD_ROWS = 4096
-MOST_SHARED_SIZE = 256  # px. Larger generators need a GPU's whole memory.
 
 
 def generate(location: Location, settings: Generate | None = None) -> Outcome:
@@ -91,7 +90,7 @@ def _complete(setup: Setup, run: Run, segments: Sequence[Segment], settings: Gen
     morphs.forget(workspace, wanted, ["detections", "morph_embeddings"])
 
     with cluster():
-        settings = replace(settings, gpus_per_worker=_gpu_share(setup, settings))  # Lost GPUs are awaited.
+        settings = replace(settings, gpus_per_worker=gpu_share(settings, setup.size))  # Lost GPUs are awaited.
         faces = faces_of(workspace, (segment for segment, own in by_segment if any(s.name in wanted for s in own)))
         sources = inverted_sources(setup, run, faces, settings)
         del faces
@@ -101,16 +100,10 @@ def _complete(setup: Setup, run: Run, segments: Sequence[Segment], settings: Gen
         run_shards(workspace, worker, todo, settings, f"Morphing ({run.method})", "morph", done)
 
 
-def _gpu_share(setup: Setup, settings: Generate) -> float:
-    """By default two actors take turns on a GPU, so that it computes while either uploads."""
-    free = settings.gpus_per_worker is None and settings.workers is None and settings.cpus_per_worker is None
-    return gpus_for(settings) / (2 if free and setup.size <= MOST_SHARED_SIZE else 1)
-
-
 def _shard_size(setup: Setup, count: int, passes: int, settings: Generate) -> int:
     work, side = max(passes, 1) * max(1, (setup.size / 128) ** 2), max(setup.size, setup.master_size)
     with cluster():
-        settings = replace(settings, gpus_per_worker=_gpu_share(setup, settings))
+        settings = replace(settings, gpus_per_worker=gpu_share(settings, setup.size))
     on_gpu = bool(settings.gpus_per_worker)
     most = min(math.ceil(SHARD_PASSES[on_gpu] / work), math.ceil(SHARD_BYTES / (3 * side**2)), SHARD_ROWS)
     return shard_size(count, settings, most, multiple=min(setup.batch or default_batch(on_gpu, setup.size), most))

@@ -1,7 +1,7 @@
 """From generate's settings to the run that they name."""
 
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any
 
 import ray
@@ -35,10 +35,7 @@ def set_up(workspace: Workspace, settings: Generate) -> tuple[Setup, Run]:
     kind, master = METHODS[method], png.open_png(_any_master(workspace)).width
     model = find_model(workspace, settings.model, kind.family) if kind.family else None
     generator = model.load() if model else None
-    own = model is not None and model.training is not UNTRAINED  # Whitening draws latents from WALI's prior.
-    recipe = recorded(
-        settings if own else replace(settings, whiten=False), bool(generator and generator.needs_inversion)
-    )
+    recipe = recorded(settings, bool(generator and generator.needs_inversion), model.latent if model else "other")
     if model and generator and recipe.get("colour_correction") and not generator.colours:
         raise UserError(f'the model "{model.name}" does not record the colours of its training photos; train a new one')
     systems = find_weighted(settings.systems) if "precision" in recipe else []

@@ -12,8 +12,7 @@ from raymorph import png
 from raymorph.errors import UserError, first_line
 from raymorph.faces.labels import Face
 from raymorph.faces.outlines import Outlines
-from raymorph.hardware import best_device
-from raymorph.morphing.benchmark import now
+from raymorph.hardware import best_device, now
 from raymorph.morphing.method import Inverted, Method, Recipe
 from raymorph.morphing.methods import METHODS, default_batch
 from raymorph.recognition.catalog import Installed, load_weighted

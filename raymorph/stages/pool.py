@@ -16,6 +16,7 @@ from raymorph.stages.progress import note
 
 MOST_CPU_ACTORS = 16  # on a node. Each holds its own PyTorch; further cores become threads.
 MOST_CPU_THREADS = 16  # of one training worker
+MOST_SHARED_SIZE = 256  # px. Larger generators need a GPU's whole memory.
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,12 @@ def _room(cpus: int, gpus: float) -> int:
 
 def gpus_for(wishes: Pooled) -> float:
     return float(any(cards for _, cards in _nodes())) if wishes.gpus_per_worker is None else wishes.gpus_per_worker
+
+
+def gpu_share(wishes: Pooled, size: int) -> float:
+    """For morphs of this size. By default two actors take turns on a GPU, so that it computes while either uploads."""
+    free = wishes.gpus_per_worker is None and wishes.workers is None and wishes.cpus_per_worker is None
+    return gpus_for(wishes) / (2 if free and size <= MOST_SHARED_SIZE else 1)
 
 
 def _checked(pool: Pool, needed: int) -> Pool:

@@ -95,7 +95,7 @@ class Trainer(Learner):
             outputs = self.decoder(torch.cat(list(inputs.values())))
         decoded = dict(zip(inputs, outputs.split([len(part) for part in inputs.values()]), strict=True))
 
-        losses = {}
+        losses = dict[str, Tensor]()
         if "reconstruction" in decoded:
             both = self.pixel_weights * batch.images, self.pixel_weights * decoded["reconstruction"]
             losses |= {"pixel": pixel_loss(*both), "ffl": focal_frequency_loss(*both)}

@@ -9,7 +9,7 @@ from typing import Any
 from raymorph.errors import UserError, suggest
 from raymorph.generators.generator import Generator
 from raymorph.generators.published import PUBLISHED
-from raymorph.generators.snapshot import load_snapshot
+from raymorph.generators.snapshot import Latent, load_snapshot
 from raymorph.hashing import digest
 from raymorph.plugins import built, fingerprint, is_plugin
 from raymorph.storage.carried import Carried
@@ -31,6 +31,7 @@ class Model:
     sha256: str
     load: Callable[[], Generator]
     training: dict[str, Any]
+    latent: Latent = "other"
 
 
 def find_model(workspace: Workspace, wanted: str | None, family: str) -> Model:
@@ -74,7 +75,7 @@ def _trained(path: Place, family: str) -> Model:
     if snapshot.family != family:
         raise UserError(f"{path} is a {snapshot.family}, and this method needs a {family}; name another model")
     name = snapshot.training["settings"]["name"]
-    return Model(name, snapshot.sha256, lambda: load_snapshot(file).generator, snapshot.training)
+    return Model(name, snapshot.sha256, lambda: load_snapshot(file).generator, snapshot.training, snapshot.latent)
 
 
 def _published(name: str, file: Carried) -> Model:

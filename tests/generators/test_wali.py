@@ -4,7 +4,7 @@ import torch
 
 from raymorph.errors import UserError
 from raymorph.generators.snapshot import load_snapshot, snapshot_bytes
-from raymorph.generators.wali import Critic, Decoder, Encoder, Shape
+from raymorph.generators.wali import Critic, Decoder, Shape
 from raymorph.settings import Train
 from raymorph.storage.carried import Carried
 from raymorph.tensor_files import pack
@@ -13,12 +13,13 @@ from tests import tiny
 
 
 @pytest.mark.parametrize("size", [32, 64, 128, 256, 512])
-def test_every_size_encodes_decodes_and_is_scored(size):
-    shape = Shape(8, Train(size=size, widths=(8, 4)).widths_at_size())
-    images = tiny.images(2, size)
-    latents = Encoder(shape)(images)
-    decoded = Decoder(shape)(latents)
-    assert (latents.shape, decoded.shape, Critic(shape)(images, latents).shape) == ((2, 8), images.shape, (2,))
+@pytest.mark.parametrize("grid", [None, 4, 16])
+def test_every_size_encodes_decodes_and_is_scored(size, grid):
+    shape = Shape(256, Train(size=size, widths=(8, 4)).widths_at_size(), grid, blocks=1)
+    images, (encoder, decoder) = tiny.images(2, size), shape.autoencoder()
+    latents = encoder(images)
+    decoded = decoder(latents)
+    assert (latents.shape, decoded.shape, Critic(shape)(images, latents).shape) == ((2, 256), images.shape, (2,))
     assert 0 <= decoded.min() < decoded.max() <= 1
 
 
@@ -27,16 +28,29 @@ def test_the_paper_presets_decoder_is_about_the_papers_size():
     assert count == pytest.approx(7.8e6, rel=0.05)
 
 
+@torch.no_grad()
+def test_a_cell_of_the_grid_draws_its_own_part_of_the_picture():
+    decode, latents = tiny.generator(shape=tiny.GRID).decode, torch.ones(2, 8, 8, 2)
+    latents[1, 0, 7] = -1  # top right, at the same length
+    first, second = decode(latents.flatten(1))
+    changed = (first - second).abs().amax(0) > 1e-6
+    assert changed[:4, -4:].all()
+    assert not changed[16:].any()
+    assert not changed[:, :16].any()
+
+
 @pytest.fixture
-def stored(tmp_path):
-    generator, path = tiny.generator(), tmp_path / "model.safetensors"
+def stored(tmp_path, shape):
+    generator, path = tiny.generator(shape=shape), tmp_path / "model.safetensors"
     networks = generator.encode.network, generator.decode.network
-    path.write_bytes(snapshot_bytes(*networks, Shape(12, (8, 8, 6, 4)), TIGHT, {"subjects": ["a/1"]}))
+    path.write_bytes(snapshot_bytes(*networks, shape, TIGHT, {"subjects": ["a/1"]}))
     return path
 
 
-def test_a_snapshot_restores_the_networks_and_whom_they_saw(stored):
-    snapshot, original, images = load_snapshot(Carried.read(stored)), tiny.generator(), tiny.images(2)
+@pytest.mark.parametrize(("shape", "latent"), [(tiny.FLAT, "flat"), (tiny.GRID, "grid")])
+def test_a_snapshot_restores_the_networks_and_whom_they_saw(stored, shape, latent):
+    snapshot, original, images = load_snapshot(Carried.read(stored)), tiny.generator(shape=shape), tiny.images(2)
+    assert snapshot.latent == latent
     loaded = snapshot.generator
     assert torch.equal(loaded.decode(loaded.encode(images)), original.decode(original.encode(images)))
     assert (loaded.view, loaded.size, snapshot.training) == (TIGHT, 32, {"subjects": ["a/1"]})
@@ -53,6 +67,7 @@ def test_a_snapshot_restores_the_networks_and_whom_they_saw(stored):
         (lambda data: pack("WALI model", {}, {"format": 99}), "newer raymorph"),
     ],
 )
+@pytest.mark.parametrize("shape", [tiny.FLAT])
 def test_a_bad_model_file_is_refused_by_name(stored, damage, message):
     stored.write_bytes(damage(stored.read_bytes()))
     with pytest.raises(UserError, match=rf"model\.safetensors.*{message}"):

@@ -20,3 +20,12 @@ def test_the_pool_fills_the_cluster_within_the_users_wishes(monkeypatch, nodes, 
     monkeypatch.setattr(pool, "_nodes", lambda: nodes)
     monkeypatch.setattr(pool, "is_embedded", lambda: False)
     assert (pool.actor_pool(wishes, shards=1000), pool.training_pool(wishes, most=8)) == (actors, trainers)
+
+
+@pytest.mark.parametrize(
+    ("wishes", "size", "share"),
+    [(Pooled(), 256, 0.5), (Pooled(), 512, 1), (Pooled(workers=1), 128, 1), (Pooled(gpus_per_worker=1), 128, 1)],
+)
+def test_two_actors_share_a_gpu_unless_the_morphs_are_large_or_the_user_chose(monkeypatch, wishes, size, share):
+    monkeypatch.setattr(pool, "_nodes", lambda: [(8, 1)])
+    assert pool.gpu_share(wishes, size) == share

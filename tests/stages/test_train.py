@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import pytest
@@ -6,9 +7,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from raymorph.errors import UserError
 from raymorph.generators.snapshot import load_snapshot
 from raymorph.settings import Gamma
+from raymorph.stages.generate import generate
 from raymorph.stages.train import train
 from raymorph.storage.carried import Carried
-from tests.tiny import TINY, contents, table
+from tests.tiny import LONG, TINY, contents, table
 
 
 def test_the_model_records_the_training_split_and_nobody_else(finished):
@@ -41,6 +43,10 @@ def test_a_finished_model_is_left_alone(workspace):
         ({"name": "large", "size": 256}, "--master-size 256"),
         ({"name": "many", "workers": 2}, "at most --workers 1"),
         ({"name": "huge", "cpus_per_worker": 999}, "no room for 1 × .999 CPU"),
+        ({"focus": 0.5}, "focus 0.0, not 0.5"),
+        ({"name": "odd", "critic_batch": 8}, "--critic-batch 8 is more than --batch 4"),
+        ({"name": "odd", "grid": 8}, "--latent 16 does not fill --grid 8; use a multiple of 64"),
+        ({"name": "odd", "grid": 32, "latent": 1024}, "--grid 32 is not less than --size 32"),
         ({"name": "odd", "batch": 6}, "batch: input should be a multiple of 4"),
     ],
 )
@@ -49,6 +55,16 @@ def test_other_or_impossible_settings_are_refused_by_name(workspace, changes, me
     with pytest.raises(UserError, match=message):
         train(workspace, replace(TINY.train, **changes))
     assert before.items() <= contents(workspace).items()
+
+
+def test_a_grid_model_is_trained_and_morphs_with_its_own_search(workspace):
+    train(workspace, replace(LONG, name="grid"))
+    generate(workspace, replace(TINY.generate, model="grid", face_passes=None, morph_passes=None))
+    (run,) = (
+        run for path in workspace.glob("runs/*/run.json") if (run := json.loads(path.read_text()))["model"] == "grid"
+    )
+    assert (run["recipe"]["face_passes"], run["recipe"]["morph_passes"], "whiten" in run["recipe"]) == (8, 16, False)
+    assert sum(row["run"] == run["name"] for row in table(workspace, "morphs")) == TINY.pairs.count
 
 
 def test_a_diverging_loss_stops_training_and_leaves_no_model(workspace):

@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 import torch
 
-from raymorph.training.losses import critic_loss, focal_frequency_loss, gradient_penalties, partners, pixel_loss
+from raymorph.training.losses import (
+    critic_loss,
+    edge_loss,
+    face_weights,
+    focal_frequency_loss,
+    gradient_penalties,
+    partners,
+    pixel_loss,
+)
+from raymorph.views import MASTER, TIGHT, cut
 
 
 def joint(image_value, latent_value, count=2):
@@ -38,6 +47,19 @@ def test_critic_loss():
 
 def test_pixel_loss():
     assert pixel_loss(torch.tensor([0.0, 0.5]), torch.tensor([0.3, 0.1])).item() == pytest.approx(0.125)
+
+
+def test_the_edge_loss_counts_steps_and_not_offsets():
+    error = 7 + torch.tensor([[0.0, 1.0], [3.0, 4.0]])
+    assert edge_loss(error, torch.zeros(2, 2)).item() == 1 + 9
+
+
+def test_the_focus_is_on_the_same_face_in_every_view():
+    wide, tight = (face_weights(view, 96, focus=0.9).square() for view in (MASTER, TIGHT))
+    assert (wide.mean().item(), (wide[0, 0] / wide[60, 48]).item()) == pytest.approx((1, 0.1), rel=0.02)
+    window = cut(wide[None, None], MASTER, TIGHT, 96)[0, 0]
+    torch.testing.assert_close(window / window.mean(), tight, rtol=0.02, atol=0)
+    assert (face_weights(TIGHT, 8, focus=0) == 1).all()
 
 
 def test_focal_frequency_loss_of_two_waves():

@@ -20,7 +20,8 @@ CPU = torch.device("cpu")
 BASE = Train(
     size=32, latent=8, widths=(8,), critic_steps=1, finetune_share=1, precision="float32", augment=1, collage=0.5
 )
-CASES = [replace(BASE, batch=8, seed=seed) for seed in range(12)] + [replace(BASE, batch=12, fr_batch=8)]
+CASES = [replace(BASE, batch=8, seed=seed) for seed in range(12)]
+CASES += [replace(BASE, batch=12, fr_batch=8), replace(BASE, batch=12, critic_batch=8, latent=16, grid=4, bend=0.03)]
 
 
 def outcome(settings, replicas):

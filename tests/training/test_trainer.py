@@ -1,4 +1,5 @@
 import copy
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from raymorph.errors import UserError
 from raymorph.presets import PRESETS
 from raymorph.settings import Gamma, Train
 from raymorph.storage.carried import Carried
-from raymorph.training.batches import Batches, collage
+from raymorph.training.batches import Batches, bent, collage
 from raymorph.training.checkpoint import checkpoint_bytes, restore
 from raymorph.training.muon import orthogonalised
 from raymorph.training.stream import epoch_members
@@ -82,15 +83,37 @@ def test_the_generator_descends_the_absolute_gap_whichever_its_sign(sign):
     torch.testing.assert_close([p.grad for p in trainer.generator_parameters], expected)
 
 
-def test_training_learns_to_reconstruct():
-    trainer, batches = make(
-        replace(tiny.TINY.train, augment=0, collage=0, learning_rate=0.01, finetune_share=0), steps=60
-    )
+@torch.no_grad()
+def test_every_other_latent_is_the_blend_of_its_images_bent_copies():
+    trainer, batches = make(replace(tiny.LONG, latent_noise=0, precision="float32"))
+    batch, encode = batches[0], trainer.encoder
+    latents, _, _ = trainer.reconstruction_losses(batch, finetune=False)
+    torch.testing.assert_close(latents[::2], encode(batch.images[::2]))
+    torch.testing.assert_close(latents[1::2], (encode(batch.bent[0]) + encode(batch.bent[1])) / 2)
+    assert torch.cdist(batch.bent.mean(0).flatten(1), batch.images.flatten(1)).argmin(1).tolist() == [1, 3, 5, 7]
+
+
+def test_bent_copies_move_equally_far_in_opposite_ways():
+    dot, sideways = torch.zeros(1, 1, 16, 16), torch.tensor([1 / 8, 0]).view(1, 2, 1, 1).expand(1, 2, 6, 6)
+    dot[..., 5, 8] = 1
+    torch.testing.assert_close(bent(dot, sideways), torch.stack([dot.roll(-2, -1), dot.roll(2, -1)]))
+
+
+def test_the_critic_sees_only_its_part_of_the_batch():
+    (trainer, batches), seen = make(tiny.LONG), set()
+    trainer.critic.register_forward_pre_hook(lambda _, inputs: seen.add(len(inputs[0])))
+    trainer.step(0, batches)
+    assert seen == {4, 8}  # the mixtures; real and fake together
+
+
+@pytest.mark.parametrize("settings", [tiny.TINY.train, tiny.LONG], ids=["flat", "grid"])
+def test_training_learns_to_reconstruct(settings):
+    trainer, batches = make(replace(settings, augment=0, collage=0, learning_rate=0.01, finetune_share=0), steps=60)
     pixel = [trainer.step(step, batches)["pixel"] for step in range(60)]
     assert np.mean(pixel[-5:]) < 0.5 * np.mean(pixel[:5])
 
 
-@pytest.mark.parametrize("settings", [PAPER, tiny.TINY.train], ids=["adam", "muon"])
+@pytest.mark.parametrize("settings", [PAPER, tiny.TINY.train, tiny.LONG], ids=["adam", "muon", "grid"])
 def test_a_resumed_training_ends_exactly_where_an_unbroken_one_does(settings, tmp_path):
     (whole, batches), (resumed, fresh_batches) = make(settings), make(settings)
     for step in range(4):
@@ -117,6 +140,14 @@ def test_an_epoch_shows_every_image_once():
     shown = [round(255 * value) for number in range(5) for value in batches[number].images.flatten().tolist()]
     assert sorted(shown[:10]) == sorted(shown[10:]) == list(range(10))
     assert shown[:10] != shown[10:]
+
+
+def test_no_reading_thread_outlives_its_window():
+    readers, stream = [], tiny.stream(np.zeros((4, 1)))
+    stream.load = lambda faces: readers.append(threading.current_thread()) or np.zeros((len(faces), 1))
+    stream.take(0, 4)
+    readers[0].join(10)
+    assert not readers[0].is_alive()
 
 
 def test_a_collage_takes_the_marked_region_from_the_next_face():
