@@ -8,6 +8,7 @@ import io
 import json
 import multiprocessing
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -68,7 +69,9 @@ def commands(orl: Path, scratch: Path, root: str, photos: int, morphs: int) -> d
         seconds.setdefault("prepare", run("prepare", folder, target, "--split", 0, 0, 1))
     run("pairs", workspace, "--choose", "random", "--count", morphs)
     seconds["landmark"] = run("generate", workspace, "--method", "landmark", "--splice", "none")
-    return seconds | {"evaluate": run("evaluate", workspace), "export": run("export", workspace, f"{workspace}-out")}
+    seconds["evaluate"] = run("evaluate", workspace)
+    exports = [run("export", workspace, f"{workspace}-out-{turn}") for turn in range(3)]  # One is too short to time.
+    return seconds | {"export": statistics.median(exports)}
 
 
 def bare_batches(orl: Path) -> dict[str, Callable[[], object]]:

@@ -77,16 +77,18 @@ class Exporter:
             for entry, image in samples:
                 entry["path"] = f"{entry['split']}/{file_name(entry, self.settings)}"
                 outputs[entry["path"]] = image
-        list(fetched(self._write, outputs.items()))
+        self._write(outputs)
         files.replace(self.out / PROGRESS / f"{lot.number}.json", json.dumps([entry for entry, _ in samples]).encode())
 
-    def _write(self, file: tuple[str, bytes]) -> None:
-        """No list names a file before its lot is whole, so it need not be flushed on its own."""
-        if isinstance(path := self.out / file[0], Path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(file[1])
+    def _write(self, outputs: dict[str, bytes]) -> None:
+        """No list names a file before its lot is whole, so on a disk it need not be flushed on its own."""
+        if isinstance(out := self.out, Path):
+            for folder in {name.rpartition("/")[0] for name in outputs}:
+                (out / folder).mkdir(parents=True, exist_ok=True)
+            for name, data in outputs.items():
+                (out / name).write_bytes(data)
         else:
-            files.replace(path, file[1])
+            list(fetched(lambda name: files.replace(out / name, outputs[name]), outputs))
 
     def _samples(self, lot: _Lot) -> Iterator[tuple[Entry, bytes]]:
         medium = {"medium": titled(self.framing.medium)}
