@@ -54,6 +54,8 @@ def halve(path):
     [
         ("prepare empty new", None, "empty holds no photos"),
         ("prepare nowhere new", None, "nowhere is not a folder"),
+        ("run empty new --prepare.split 0 0 0", None, "--prepare.split is all zeros"),
+        ("run empty new --generate.method", None, "--generate.method is empty"),
         ("pairs new", None, "first run: raymorph prepare"),
         ("pairs ws --list list.csv", None, 'list.csv line 1: no face "s1/11.pgm"; did you mean'),
         ("pairs ws --list none.csv", None, "none.csv cannot be read"),
@@ -86,6 +88,12 @@ def test_bad_input_gives_one_line_and_damages_nothing(workspace, monkeypatch, ar
     assert line.startswith("raymorph: ")
     assert message in line
     assert contents(workspace.parent) == before
+
+
+def test_run_looks_for_the_weights_of_its_last_stage_before_its_first(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAYMORPH_WEIGHTS", str(tmp_path / "mistyped"))
+    with pytest.raises(SystemExit, match="mistyped, which is not a folder"):
+        main(["run", str(tmp_path), str(tmp_path / "ws")])
 
 
 def interrupt(command, workspace, settings, has_begun):
