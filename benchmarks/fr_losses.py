@@ -1,34 +1,39 @@
 """WALI's Table 2 in small, fine-tuning with and without the FR losses: python -m benchmarks.fr_losses FRLL SYNTHETIC WS
 
-The two models share their seed and their baseline stage. Morphs are decoded blends of encoded faces, not optimised.
+The two models share their seed and their baseline stage. Each morphs the pairs with no optimisation, and with the default.
 """
 
 from dataclasses import replace
+from typing import Literal
 
 import tyro
 
-from benchmarks.methods import PAIRS, SMALL, SYSTEMS, prepare_and_train
+from benchmarks.methods import PAIRS, SYSTEMS, choose_pairs, prepare_and_train
+from raymorph.presets import PRESETS
 from raymorph.stages.cluster import shared_cluster
 from raymorph.stages.evaluate import evaluate
 from raymorph.stages.generate import generate
-from raymorph.stages.pairs import pairs
 from raymorph.stages.train import train
-
-WITHOUT = replace(SMALL.train, name="without-fr", systems=())
 
 
 def main(
-    frll: tyro.conf.Positional[str], synthetic: tyro.conf.Positional[str], workspace: tyro.conf.Positional[str]
+    frll: tyro.conf.Positional[str],
+    synthetic: tyro.conf.Positional[str],
+    workspace: tyro.conf.Positional[str],
+    preset: Literal["small", "long"] = "small",
 ) -> None:
     """The arguments are those of benchmarks.methods, whose workspace it can share. The report has the intervals."""
-    both = tuple(f"wali={model.name}" for model in (SMALL.train, WITHOUT))
+    chosen = PRESETS[preset]
+    without = replace(chosen.train, name="without-fr", systems=())
+    optimised = replace(chosen.generate, method=tuple(f"wali={model.name}" for model in (chosen.train, without)))
     with shared_cluster():
-        prepare_and_train(frll, synthetic, workspace, ("wali",))
-        train(workspace, WITHOUT)
-        for choice, count in PAIRS.items():
-            pairs(workspace, replace(SMALL.pairs, choose=choice, count=count))  # type: ignore[arg-type]
-            generate(workspace, replace(SMALL.generate, method=both, pairs=choice, face_passes=0, morph_passes=0))
-        print(evaluate(workspace, replace(SMALL.evaluate, systems=SYSTEMS)))
+        prepare_and_train(frll, synthetic, workspace, ("wali",), preset)
+        train(workspace, without)
+        choose_pairs(workspace)
+        for choice in PAIRS:
+            generate(workspace, replace(optimised, pairs=choice, face_passes=0, morph_passes=0))
+            generate(workspace, replace(optimised, pairs=choice))
+        print(evaluate(workspace, replace(chosen.evaluate, systems=SYSTEMS)))
 
 
 if __name__ == "__main__":

@@ -48,14 +48,22 @@ def reconstructions(workspace: Workspace) -> dict[str, object]:
     return {"photos": len(faces), "psnr": psnr.mean().item(), "matched": matched, "codes_used": used}
 
 
-def prepare_and_train(frll: str, synthetic: str, workspace: str, methods: tuple[str, ...]) -> set[str | None]:
+def prepare_and_train(
+    frll: str, synthetic: str, workspace: str, methods: tuple[str, ...], preset: str = "small"
+) -> set[str | None]:
     """Returns the families of the methods' generators."""
-    prepare(frll, workspace, replace(SMALL.prepare, layout="frll"), "small")
-    prepare(synthetic, workspace, replace(SMALL.prepare, training_only=True), "small")
+    chosen = PRESETS[preset]
+    prepare(frll, workspace, replace(chosen.prepare, layout="frll"), preset)
+    prepare(synthetic, workspace, replace(chosen.prepare, training_only=True), preset)
     families = {METHODS[method].family for method in methods if method in METHODS}
-    for settings in (own for family, own in (("WALI", SMALL.train), ("VQGAN", SMALL.vqgan)) if family in families):
+    for settings in (own for family, own in (("WALI", chosen.train), ("VQGAN", chosen.vqgan)) if family in families):
         train(workspace, settings)
     return families
+
+
+def choose_pairs(workspace: str) -> None:
+    for choice, count in PAIRS.items():
+        pairs(workspace, replace(SMALL.pairs, choose=choice, count=count))  # type: ignore[arg-type]
 
 
 def main(
@@ -74,8 +82,8 @@ def main(
     """
     with shared_cluster():
         families = prepare_and_train(frll, synthetic, workspace, methods)
-        for choice, count in PAIRS.items():
-            pairs(workspace, replace(SMALL.pairs, choose=choice, count=count))  # type: ignore[arg-type]
+        choose_pairs(workspace)
+        for choice in PAIRS:
             generate(workspace, replace(SMALL.generate, method=methods, pairs=choice))
             for left_out in SYSTEMS if "morcode-plus" in methods else ():
                 systems = tuple(name for name in SYSTEMS if name != left_out)

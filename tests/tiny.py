@@ -28,7 +28,16 @@ TINY = replace(
     evaluate=replace(_demo.evaluate, fmr=0.001, media=("digital",), **ONE),
 )
 LONG = replace(
-    PRESETS["long"].train, size=32, latent=256, grid=8, blocks=1, widths=(8,), steps=6, batch=8, systems=("dlib",), **ONE
+    PRESETS["long"].train,
+    size=32,
+    latent=256,
+    grid=8,
+    blocks=1,
+    widths=(8,),
+    steps=6,
+    batch=8,
+    systems=("dlib",),
+    **ONE,
 )
 FLAT, GRID = Shape(12, (8, 8, 6, 4)), Shape(128, (8, 8, 6, 4), grid=8, blocks=1)
 
