@@ -1,6 +1,6 @@
 """WALI's Table 2 in small, fine-tuning with and without the FR losses: python -m benchmarks.fr_losses FRLL SYNTHETIC WS
 
-The two models share their seed and their baseline stage. Each morphs the pairs with no optimisation, and with the default.
+The two models share their seed and their baseline stage. Each morphs the pairs unoptimised, and by default.
 """
 
 from dataclasses import replace
