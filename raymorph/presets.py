@@ -66,7 +66,7 @@ _LONG = replace(
     widths=(80, 80, 80, 32, 16),
     steps=44_000,
     finetune_share=0.2,
-    gamma=replace(_SWEPT, fr=0.001, fr_morph=0.001, fr_morph_alpha=0.001, edges=4, adversarial=0.00001),
+    gamma=replace(_SWEPT, fr=0.008, fr_morph=0.008, fr_morph_alpha=0.008, edges=4, adversarial=0.00001),
     systems=("mobilefacenet", "dlib"),
     batch=16,
     fr_batch=8,
@@ -111,5 +111,5 @@ PRESETS = {
     ),
     "paper": Preset(),
 }
-PRESETS["long"] = replace(PRESETS["small"], train=_LONG, generate=replace(PRESETS["small"].generate, pull=1000.0))
+PRESETS["long"] = replace(PRESETS["small"], train=_LONG, generate=replace(PRESETS["small"].generate, pull=4000.0))
 DEFAULT_PRESET = "demo"  # the one that needs no weights beyond what pip installs
