@@ -23,7 +23,7 @@ from raymorph.settings import Detect
 from raymorph.stages.cluster import shared_cluster
 from raymorph.stages.detect_workers import Learner, Lesson, Looker
 from raymorph.stages.embeddings import face_embeddings
-from raymorph.stages.progress import Outcome, note
+from raymorph.stages.progress import Outcome, note, open_report
 from raymorph.stages.reading import Reading
 from raymorph.stages.reconstructions import reconstruct
 from raymorph.stages.shards import chunks, run_shards
@@ -58,9 +58,7 @@ def detect(location: Location, settings: Detect | None = None) -> Outcome:
             for warning in findings.warnings():
                 note(warning)
     names = ", ".join(findings.detector for findings in found)
-    return Outcome(
-        f"Wrote the figures of {names} to {location}/metrics, and the report.", f"open {location}/report.html"
-    )
+    return Outcome(f"Wrote the figures of {names} to {location}/metrics, and the report.", open_report(location))
 
 
 def _detectors(selection: Selection, settings: Detect, has_probes: bool) -> list[str]:

@@ -21,7 +21,7 @@ from raymorph.stages.calibration import calibrate
 from raymorph.stages.cluster import shared_cluster
 from raymorph.stages.gathering import Gathering
 from raymorph.stages.morph_embeddings import embed_morphs
-from raymorph.stages.progress import Outcome, note
+from raymorph.stages.progress import Outcome, note, open_report
 from raymorph.stages.score_export import score_files
 from raymorph.stages.scoring import Scorer
 from raymorph.storage import files
@@ -71,9 +71,7 @@ def evaluate(location: Location, settings: Evaluate | None = None) -> Outcome:
     for table in results.comparisons():
         note(f"\n{table.title} (*white box*):\n{table.markdown()}\n")
     scores = f" The scores are in {settings.scores}." if settings.scores else ""
-    return Outcome(
-        f"Wrote {len(rows)} rows to {location}/metrics, and the report.{scores}", f"open {location}/report.html"
-    )
+    return Outcome(f"Wrote {len(rows)} rows to {location}/metrics, and the report.{scores}", open_report(location))
 
 
 def _groups(scorer: Scorer, finished: Finished | None, seen: set[str]) -> Iterator[Group]:

@@ -21,6 +21,10 @@ class Outcome:
         return f"{self.summary} Next: {self.next_step}"
 
 
+def open_report(location: object) -> str:
+    return f"{'download and open' if str(location).startswith('s3://') else 'open'} {location}/report.html"
+
+
 class _Log:
     """Gives each state of a bar a line of its own, as a job's log shows only finished lines."""
 
