@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from raymorph.settings import Train, Vqgan
-from raymorph.training.losses import partners
+from raymorph.training.losses import Joint, partners
 from raymorph.training.replicas import ALONE, Replicas
 from raymorph.training.stream import Stream
 
@@ -17,7 +17,7 @@ from raymorph.training.stream import Stream
 class Batch:
     images: Tensor
     prior: Tensor
-    """z_fake."""
+    """z_fake, for the rows that the critic sees."""
     noise: Tensor
     """Added to the encoder's output."""
     alpha: Tensor
@@ -26,12 +26,17 @@ class Batch:
     bent: Tensor | None
     """(2, N/2, ...): the second of every two images, bent one way and the other."""
 
+    def joints(self, latents: Tensor, fakes: Tensor) -> tuple[Joint, Joint]:
+        """The real and the fake that the critic sees."""
+        return (self.images[: len(fakes)], latents[: len(fakes)]), (fakes, self.prior)
+
 
 class Batches:
     """One worker's rows of each batch. Its random draws are those that a single worker would make for these rows."""
 
     def __init__(self, stream: Stream, settings: Train, device: torch.device, replicas: Replicas = ALONE) -> None:
         self.stream, self.settings, self.device, self.rows = stream, settings, device, replicas.rows(settings.batch)
+        self.critic_rows, _ = replicas.part(settings.critic_batch, settings.batch)
 
     def __getitem__(self, number: int) -> Batch:
         settings, count, rows = self.settings, self.settings.batch, self.rows
@@ -49,7 +54,8 @@ class Batches:
         if settings.bend:
             shifts = random.standard_normal((count, 2, 6, 6)) * random.uniform(0, 2 * settings.bend, (count, 1, 1, 1))
             twins = bent(images[1::2], self._tensor(shifts[rows][1::2]))
-        return Batch(images, prior, settings.latent_noise * noise, alpha, mix, twins)
+        judged = slice(self.critic_rows)
+        return Batch(images, prior[judged], settings.latent_noise * noise, alpha, mix[judged], twins)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(np.ascontiguousarray(array)).to(self.device, torch.float32)

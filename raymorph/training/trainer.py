@@ -43,7 +43,7 @@ class Trainer(Learner):
         replicas: Replicas = ALONE,
     ) -> None:
         self.fr_rows, self.fr_weight = replicas.part(settings.fr_batch, settings.batch)
-        self.critic_rows, self.critic_weight = replicas.part(settings.critic_batch, settings.batch)
+        _, self.critic_weight = replicas.part(settings.critic_batch, settings.batch)
         self.baseline_steps = round(steps * (1 - settings.finetune_share))
         self.shape = Shape(settings.latent, settings.widths_at_size(), settings.grid, settings.blocks)
         narrow = tuple(math.ceil(width * settings.critic_width) for width in self.shape.widths)
@@ -61,16 +61,16 @@ class Trainer(Learner):
 
     def step(self, number: int, batches: Batches) -> dict[str, float]:
         """Updates the critic `critic_steps` times, each on its own batch, and the generator on the last of them."""
-        first, count = number * self.settings.critic_steps, self.critic_rows
+        first = number * self.settings.critic_steps
         *critic_only, last = (batches[first + extra] for extra in range(self.settings.critic_steps))
         for batch in critic_only:
             with torch.no_grad(), computing_in(self.dtype, self.device):
-                latents, fakes = self._encoded(batch), self.decoder(batch.prior[:count])
+                latents, fakes = self._encoded(batch, len(batch.prior)), self.decoder(batch.prior)
             self._train_critic(number, batch, latents, fakes)
 
         latents, fakes, losses = self.reconstruction_losses(last, finetune=number >= self.baseline_steps)
         watched = self._train_critic(number, last, latents.detach(), fakes.detach())
-        gap = self.critic_weight * self._gap((last.images[:count], latents[:count]), (fakes, last.prior[:count]))
+        gap = self.critic_weight * self._gap(*last.joints(latents, fakes))
         losses["adversarial"] = gap * self.replicas.mean(gap, self.settings.batch).sign()  # eq. 4, of the whole batch
         self._update(self.generator_loss(losses), number, critic=False)
         return self._reported(losses | watched, number)
@@ -82,8 +82,8 @@ class Trainer(Learner):
     def reconstruction_losses(self, batch: Batch, finetune: bool) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """z_real, x_fake, and those of the five losses that this stage uses."""
         with computing_in(self.dtype, self.device):
-            latents = self._encoded(batch)
-        inputs, count = {"fake": batch.prior[: self.critic_rows]}, self.fr_rows
+            latents = self._encoded(batch, len(batch.images))
+        inputs, count = {"fake": batch.prior}, self.fr_rows
         if finetune or self.settings.reconstruct_from_start:
             inputs["reconstruction"] = latents
         alphas = {"fr_morph": torch.tensor(0.5), "fr_morph_alpha": batch.alpha[:count, None]}
@@ -107,11 +107,12 @@ class Trainer(Learner):
             losses |= dict(zip(("fr", *alphas), self.fr_weight * distances, strict=True))
         return latents, decoded["fake"], losses
 
-    def _encoded(self, batch: Batch) -> Tensor:
+    def _encoded(self, batch: Batch, rows: int) -> Tensor:
+        images, noise = batch.images[:rows], batch.noise[:rows]
         if batch.bent is None:
-            return self.encoder(batch.images) + batch.noise
-        plain, one_way, other_way = self.encoder(torch.cat([batch.images[::2], *batch.bent])).chunk(3)
-        return torch.stack([plain, (one_way + other_way) / 2], 1).flatten(0, 1) + batch.noise
+            return self.encoder(images) + noise
+        plain, one_way, other_way = self.encoder(torch.cat([images[::2], *batch.bent[:, : rows // 2]])).chunk(3)
+        return torch.stack([plain, (one_way + other_way) / 2], 1).flatten(0, 1) + noise
 
     def _fr_distances(self, images: Tensor, made: Tensor, alphas: list[Tensor]) -> Tensor:
         """Eqs. 9 and 10. `made` is the reconstructions, then the morphs for each of `alphas`."""
@@ -133,9 +134,8 @@ class Trainer(Learner):
         return s_real - s_fake
 
     def _train_critic(self, number: int, batch: Batch, latents: Tensor, fakes: Tensor) -> dict[str, Tensor]:
-        count, weight = self.critic_rows, self.critic_weight
-        real, fake = (batch.images[:count], latents[:count]), (fakes, batch.prior[:count])
-        r_x, r_z = gradient_penalties(self._score, real, fake, batch.mix[:count])
+        (real, fake), weight = batch.joints(latents, fakes), self.critic_weight
+        r_x, r_z = gradient_penalties(self._score, real, fake, batch.mix)
         loss = weight * critic_loss(self._gap(real, fake), r_x, r_z)
         self._update(loss, number, critic=True)
         return {"critic": loss, "r_x": weight * r_x, "r_z": weight * r_z}

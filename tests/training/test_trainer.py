@@ -100,10 +100,12 @@ def test_bent_copies_move_equally_far_in_opposite_ways():
 
 
 def test_the_critic_sees_only_its_part_of_the_batch():
-    (trainer, batches), seen = make(tiny.LONG), set()
+    (trainer, batches), seen, encoded = make(replace(tiny.LONG, critic_steps=2)), set(), []
     trainer.critic.register_forward_pre_hook(lambda _, inputs: seen.add(len(inputs[0])))
+    trainer.encoder.register_forward_pre_hook(lambda _, inputs: encoded.append(len(inputs[0])))
     trainer.step(0, batches)
     assert seen == {4, 8}  # the mixtures; real and fake together
+    assert encoded == [6, 12]  # for the critic alone, then for both; every other image has two bent copies
 
 
 @pytest.mark.parametrize("settings", [tiny.TINY.train, tiny.LONG], ids=["flat", "grid"])
