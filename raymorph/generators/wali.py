@@ -59,6 +59,10 @@ def _on_sphere(latents: Tensor) -> Tensor:
     return F.rms_norm(latents, latents.shape[1:], eps=1e-8)
 
 
+def _laid_out(flat: Tensor, side: int) -> Tensor:
+    return flat.unflatten(1, (side, side, -1)).permute(0, 3, 1, 2)
+
+
 class Encoder(nn.Module):
     """G_z."""
 
@@ -84,8 +88,7 @@ class Decoder(nn.Module):
         self.layers = nn.Sequential(*_upward(shape.widths), nn.Conv2d(shape.widths[-1], 3, 3, padding=1))
 
     def forward(self, latents: Tensor) -> Tensor:
-        grid = self.project(_on_sphere(latents)).unflatten(1, (4, 4, -1)).permute(0, 3, 1, 2)
-        return self.layers(grid).to(latents.dtype).sigmoid()
+        return self.layers(_laid_out(self.project(_on_sphere(latents)), 4)).to(latents.dtype).sigmoid()
 
 
 class GridEncoder(nn.Module):
@@ -121,11 +124,8 @@ class GridDecoder(nn.Module):
         )
 
     def forward(self, latents: Tensor) -> Tensor:
-        grid = self.project(self._laid_out(_on_sphere(latents)))
-        return self.layers(grid + self._laid_out(self.places[None]).to(grid.dtype)).to(latents.dtype).sigmoid()
-
-    def _laid_out(self, flat: Tensor) -> Tensor:
-        return flat.unflatten(1, (self.side, self.side, -1)).permute(0, 3, 1, 2)
+        grid = self.project(_laid_out(_on_sphere(latents), self.side))
+        return self.layers(grid + _laid_out(self.places[None], self.side).to(grid.dtype)).to(latents.dtype).sigmoid()
 
 
 class Critic(nn.Module):

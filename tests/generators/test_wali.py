@@ -39,17 +39,17 @@ def test_a_cell_of_the_grid_draws_its_own_part_of_the_picture():
     assert not changed[:, :16].any()
 
 
-@pytest.fixture
-def stored(tmp_path, shape):
-    generator, path = tiny.generator(shape=shape), tmp_path / "model.safetensors"
+def store(folder, shape=tiny.FLAT):
+    generator, path = tiny.generator(shape=shape), folder / "model.safetensors"
     networks = generator.encode.network, generator.decode.network
     path.write_bytes(snapshot_bytes(*networks, shape, TIGHT, {"subjects": ["a/1"]}))
     return path
 
 
 @pytest.mark.parametrize(("shape", "latent"), [(tiny.FLAT, "flat"), (tiny.GRID, "grid")])
-def test_a_snapshot_restores_the_networks_and_whom_they_saw(stored, shape, latent):
-    snapshot, original, images = load_snapshot(Carried.read(stored)), tiny.generator(shape=shape), tiny.images(2)
+def test_a_snapshot_restores_the_networks_and_whom_they_saw(tmp_path, shape, latent):
+    snapshot = load_snapshot(Carried.read(store(tmp_path, shape)))
+    original, images = tiny.generator(shape=shape), tiny.images(2)
     assert snapshot.latent == latent
     loaded = snapshot.generator
     assert torch.equal(loaded.decode(loaded.encode(images)), original.decode(original.encode(images)))
@@ -67,8 +67,8 @@ def test_a_snapshot_restores_the_networks_and_whom_they_saw(stored, shape, laten
         (lambda data: pack("WALI model", {}, {"format": 99}), "newer raymorph"),
     ],
 )
-@pytest.mark.parametrize("shape", [tiny.FLAT])
-def test_a_bad_model_file_is_refused_by_name(stored, damage, message):
+def test_a_bad_model_file_is_refused_by_name(tmp_path, damage, message):
+    stored = store(tmp_path)
     stored.write_bytes(damage(stored.read_bytes()))
     with pytest.raises(UserError, match=rf"model\.safetensors.*{message}"):
         load_snapshot(Carried.read(stored))
