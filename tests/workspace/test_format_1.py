@@ -61,9 +61,13 @@ def test_a_setting_that_its_model_lacks_counts_as_off(old):
 
 def test_its_checkpoint_resumes_to_its_model(old):
     model = old / "models/wali/model.safetensors"
-    expected = load_snapshot(Carried.read(model)).generator
+    expected = load_snapshot(Carried.read(model))
     model.unlink()
     train(old, TRAIN)
-    found = load_snapshot(Carried.read(model)).generator
-    for name, network in expected.networks().items():
-        torch.testing.assert_close(getattr(found, name).state_dict(), network.state_dict(), rtol=0, atol=0)
+    found = load_snapshot(Carried.read(model))
+    assert (found.family, found.latent, found.training) == (expected.family, expected.latent, expected.training)
+    for name, own in vars(expected.generator).items():
+        if isinstance(own, torch.nn.Module):
+            torch.testing.assert_close(getattr(found.generator, name).state_dict(), own.state_dict(), rtol=0, atol=0)
+        else:
+            assert getattr(found.generator, name) == own
