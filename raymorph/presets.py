@@ -111,5 +111,5 @@ PRESETS = {
     ),
     "paper": Preset(),
 }
-PRESETS["long"] = replace(PRESETS["small"], train=_LONG, generate=replace(PRESETS["small"].generate, pull=4000.0))
+PRESETS["long"] = replace(PRESETS["small"], train=_LONG, generate=replace(PRESETS["small"].generate, pull=None))
 DEFAULT_PRESET = "demo"  # the one that needs no weights beyond what pip installs

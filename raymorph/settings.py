@@ -268,8 +268,9 @@ class Generate(Pooled):
     """Network passes for each morph (phase 2), which trade speed for quality. Default: the optimiser's own."""
     pixel_weight: Weight = 300.0
     """Weight of the mean squared pixel error in phase 1."""
-    pull: Weight = 150.0
-    """How firmly the fast optimiser holds a morph to its start. More is cleaner, but further from the target."""
+    pull: Weight | None = None
+    """How firmly the fast optimiser holds a morph to its start. More is cleaner, but further from the target.
+    Default: the optimiser's own."""
     whiten: bool = True
     """For a WALI with the paper's latent: scale the fast optimiser's steps by the FR systems' average response."""
     colour_correction: bool = False

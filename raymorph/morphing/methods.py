@@ -17,6 +17,7 @@ from raymorph.settings import Generate
 PHASE_1 = ("optimiser", "face_passes", "pixel_weight", "precision")
 BOTH_PHASES = (*PHASE_1, "morph_passes", "pull")
 FACE_PASSES = {"paper": 150, "fast": 80, "whitened": 32, "grid": 8}
+PULLS = {"paper": 0.0, "fast": 150.0, "whitened": 150.0, "grid": 4000.0}
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def recorded(settings: Generate, needs_inversion: bool = False, latent: Latent =
     kind = METHODS[str(settings.method)]
     names = [*(PHASE_1 if needs_inversion and not kind.warps else ()), *kind.settings, "blend"]
     values = {name: getattr(settings, name) for name in names}
-    defaults = {"face_passes": FACE_PASSES, "morph_passes": kind.morph_passes}
+    defaults: dict[str, dict] = {"face_passes": FACE_PASSES, "morph_passes": kind.morph_passes, "pull": PULLS}
     fast = settings.optimiser == "fast"
     # Whitening draws latents from WALI's prior, and gains a grid nothing.
     values["whiten"] = values.get("whiten", False) and fast and latent == "flat"

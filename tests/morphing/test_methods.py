@@ -12,6 +12,7 @@ from raymorph.morphing.landmark import Landmark
 from raymorph.morphing.method import Inverted, Recipe, slerp
 from raymorph.morphing.methods import METHODS, one_each, recorded
 from raymorph.morphing.warping import spliced, to_common_shape
+from raymorph.presets import PRESETS
 from raymorph.settings import Generate
 from raymorph.views import MASTER, cut
 from tests import tiny
@@ -171,6 +172,20 @@ def test_a_run_records_only_the_settings_that_shape_it():
     assert recorded(replace(loud, method="stylegan")) == recorded(replace(loud, method="morcode")) == {}
     assert recorded(replace(loud, method="stylegan"), needs_inversion=True)["face_passes"] == 3
     assert "colour_correction" not in recorded(replace(loud, method="improved-mipgan"))
+
+
+@pytest.mark.parametrize(
+    ("preset", "method", "latent", "pull"),
+    [
+        ("long", "wali", "grid", 4000),
+        ("long", "wali", "flat", 150),
+        ("long", "improved-mipgan", "other", 150),
+        ("small", "wali", "flat", 80),
+        ("paper", "wali", "grid", 0),
+    ],
+)
+def test_the_pull_suits_the_model(preset, method, latent, pull):
+    assert recorded(replace(PRESETS[preset].generate, method=method), latent=latent)["pull"] == pull
 
 
 @pytest.mark.parametrize(
