@@ -58,7 +58,8 @@ def detect(location: Location, settings: Detect | None = None) -> Outcome:
             for warning in findings.warnings():
                 note(warning)
     names = ", ".join(findings.detector for findings in found)
-    return Outcome(f"Wrote the figures of {names} to {location}/metrics, and the report.", open_report(location))
+    summary = f"Wrote the figures of {names} to {location}/metrics, and the report."
+    return Outcome(summary, open_report(location, workspace.root))
 
 
 def _detectors(selection: Selection, settings: Detect, has_probes: bool) -> list[str]:

@@ -71,7 +71,8 @@ def evaluate(location: Location, settings: Evaluate | None = None) -> Outcome:
     for table in results.comparisons():
         note(f"\n{table.title} (*white box*):\n{table.markdown()}\n")
     scores = f" The scores are in {settings.scores}." if settings.scores else ""
-    return Outcome(f"Wrote {len(rows)} rows to {location}/metrics, and the report.{scores}", open_report(location))
+    summary = f"Wrote {len(rows)} rows to {location}/metrics, and the report.{scores}"
+    return Outcome(summary, open_report(location, workspace.root))
 
 
 def _groups(scorer: Scorer, finished: Finished | None, seen: set[str]) -> Iterator[Group]:

@@ -21,8 +21,9 @@ class Outcome:
         return f"{self.summary} Next: {self.next_step}"
 
 
-def open_report(location: object) -> str:
-    return f"{'download and open' if str(location).startswith('s3://') else 'open'} {location}/report.html"
+def open_report(location: object, root: object) -> str:
+    """`location` is how the user named that root."""
+    return f"{'open' if isinstance(root, Path) else 'download and open'} {location}/report.html"
 
 
 class _Log:
