@@ -1,7 +1,7 @@
 """What Ray and storage add to prepare, landmark morphs, evaluate and export: python -m benchmarks.stages
 
 Each command runs as a user would run it, on a small job and a large one; the difference leaves out start-up. The same
-computing then runs bare, from memory to memory, with one single-threaded process on each core.
+computing runs bare just before and after the large job: from memory to memory, one single-threaded process a core.
 """
 
 import io
@@ -17,8 +17,9 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 import tyro
@@ -42,6 +43,7 @@ from raymorph.stages.reading import Reader, Reading, scorer
 from raymorph.views import MASTER
 
 PRESET, BATCH, SECONDS = PRESETS["demo"], 16, 12
+SMALL_PHOTOS, SMALL_MORPHS = 120, 64
 STAGES = ("prepare", "landmark", "evaluate", "export")
 
 
@@ -55,25 +57,29 @@ def write_photos(orl: Path, folder: Path, count: int) -> None:
         photo.save(folder / source.parent.name / f"{source.stem}-{turn}.png")
 
 
-def commands(orl: Path, scratch: Path, root: str, photos: int, morphs: int) -> dict[str, float]:
-    """Each stage's seconds. The morphs are always those of a workspace of 120 photos."""
+def run(*arguments: object) -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "raymorph", *map(str, arguments)], stdout=sys.stderr, check=True)
+    return time.perf_counter() - start
 
-    def run(*arguments: object) -> float:
-        start = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "raymorph", *map(str, arguments)], stdout=sys.stderr, check=True)
-        return time.perf_counter() - start
 
-    seconds, workspace = dict[str, float](), f"{root}/{morphs}-morphs"
-    for count, target in {photos: f"{root}/{photos}-photos", 120: workspace}.items():
-        write_photos(orl, folder := scratch / f"photos-{morphs}-{count}", count)
-        seconds.setdefault("prepare", run("prepare", folder, target, "--split", 0, 0, 1))
+def commands(orl: Path, root: str, photos: int, morphs: int) -> dict[str, Callable[[], float]]:
+    """To be called in order, each for its stage's seconds. The morphs are always of a workspace of 120 photos."""
+    timed, sources, workspace = orl.parent / f"{photos}-photos", orl.parent / f"{morphs}-sources", f"{root}/{morphs}"
+    write_photos(orl, timed, photos)
+    write_photos(orl, sources, SMALL_PHOTOS)
+    run("prepare", sources, workspace, "--split", 0, 0, 1)
     run("pairs", workspace, "--choose", "random", "--count", morphs)
-    seconds["landmark"] = run("generate", workspace, "--method", "landmark", "--splice", "none")
-    seconds["evaluate"] = run("evaluate", workspace)
-    exports = [run("export", workspace, f"{workspace}-out-{turn}") for turn in range(3)]  # One is too short to time.
-    return seconds | {"export": statistics.median(exports)}
+    return {
+        "prepare": partial(run, "prepare", timed, f"{workspace}-prepared", "--split", 0, 0, 1),
+        "landmark": partial(run, "generate", workspace, "--method", "landmark", "--splice", "none"),
+        "evaluate": partial(run, "evaluate", workspace),
+        # One export is too short to time.
+        "export": lambda: statistics.median(run("export", workspace, f"{workspace}-out-{turn}") for turn in range(3)),
+    }
 
 
+@cache
 def bare_batches(orl: Path) -> dict[str, Callable[[], object]]:
     """For each stage, the computing of one batch."""
     write_photos(orl, folder := Path(tempfile.mkdtemp(dir=orl.parent)), BATCH)
@@ -101,19 +107,16 @@ def bare_batches(orl: Path) -> dict[str, Callable[[], object]]:
     return dict(zip(STAGES, (crop, morph, evaluate, export), strict=True))
 
 
-def bare_rates(orl: Path) -> dict[str, float]:
+def bare_rate(orl: Path, stage: str) -> float:
     """Items a second in this process."""
     tune_process()
     torch.set_num_threads(1)
-    rates = {}
-    for stage, batch in bare_batches(orl).items():
+    (batch := bare_batches(orl)[stage])()
+    start, count = time.perf_counter(), 0
+    while time.perf_counter() < start + SECONDS:
         batch()
-        start, count = time.perf_counter(), 0
-        while time.perf_counter() < start + SECONDS:
-            batch()
-            count += BATCH
-        rates[stage] = count / (time.perf_counter() - start)
-    return rates
+        count += BATCH
+    return count / (time.perf_counter() - start)
 
 
 def main(photos: int = 4000, morphs: int = 6000, s3: bool = False) -> None:
@@ -125,18 +128,25 @@ def main(photos: int = 4000, morphs: int = 6000, s3: bool = False) -> None:
         s3: Store on a SeaweedFS that shares the cores, not on the disk.
     """
     cores = len(os.sched_getaffinity(0))
-    with tempfile.TemporaryDirectory(prefix="raymorph-") as scratch, own_s3() if s3 else nullcontext() as server:
+    with (
+        tempfile.TemporaryDirectory(prefix="raymorph-") as scratch,
+        own_s3() if s3 else nullcontext() as server,
+        ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool,
+    ):
         write_orl(orl := Path(scratch, "orl"))
         root = f"s3://{server.BUCKET}" if server else scratch
-        small, large = (commands(orl, Path(scratch), root, *job) for job in ((120, 64), (photos, morphs)))
-        os.environ["OMP_NUM_THREADS"] = "1"  # As Ray sets it. NumPy's own threads would fight over the cores.
-        with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
-            rates = list(pool.map(bare_rates, [orl] * cores))
-    for stage in STAGES:
-        bare = sum(own[stage] for own in rates)
-        staged = (photos - 120 if stage == "prepare" else morphs - 64) / (large[stage] - small[stage])
-        times = {"small_job_seconds": small[stage], "large_job_seconds": large[stage]}
-        print(json.dumps({"stage": stage, "per_second": staged, "bare": bare, "time_ratio": bare / staged} | times))
+        small, large = (commands(orl, root, *job) for job in ((SMALL_PHOTOS, SMALL_MORPHS), (photos, morphs)))
+
+        def bare(stage: str) -> float:
+            with patch.dict(os.environ, OMP_NUM_THREADS="1"):  # As Ray sets it, or NumPy's threads fight over cores.
+                return sum(pool.map(bare_rate, [orl] * cores, [stage] * cores))
+
+        bare(STAGES[0])  # The processes start at different speeds.
+        for stage in STAGES:
+            short, before, long, after = small[stage](), bare(stage), large[stage](), bare(stage)
+            rate = (photos - SMALL_PHOTOS if stage == "prepare" else morphs - SMALL_MORPHS) / (long - short)
+            figures = {"per_second": rate, "bare": [before, after], "time_ratio": (before + after) / 2 / rate}
+            print(json.dumps({"stage": stage, "seconds": [short, long]} | figures), flush=True)
 
 
 if __name__ == "__main__":
