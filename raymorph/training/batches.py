@@ -25,6 +25,8 @@ class Batch:
     """Where between fake and real the gradient penalties are taken."""
     bent: Tensor | None
     """(2, N/2, ...): the second of every two images, bent one way and the other."""
+    critic_weight: float
+    """The factor for this worker's means over the rows that the critic sees."""
 
     def joints(self, latents: Tensor, fakes: Tensor) -> tuple[Joint, Joint]:
         """The real and the fake that the critic sees."""
@@ -36,7 +38,7 @@ class Batches:
 
     def __init__(self, stream: Stream, settings: Train, device: torch.device, replicas: Replicas = ALONE) -> None:
         self.stream, self.settings, self.device, self.rows = stream, settings, device, replicas.rows(settings.batch)
-        self.critic_rows, _ = replicas.part(settings.critic_batch, settings.batch)
+        self.critic_rows, self.critic_weight = replicas.part(settings.critic_batch, settings.batch)
 
     def __getitem__(self, number: int) -> Batch:
         settings, count, rows = self.settings, self.settings.batch, self.rows
@@ -54,8 +56,8 @@ class Batches:
         if settings.bend:
             shifts = random.standard_normal((count, 2, 6, 6)) * random.uniform(0, 2 * settings.bend, (count, 1, 1, 1))
             twins = bent(images[1::2], self._tensor(shifts[rows][1::2]))
-        judged = slice(self.critic_rows)
-        return Batch(images, prior[judged], settings.latent_noise * noise, alpha, mix[judged], twins)
+        prior, mix = prior[: self.critic_rows], mix[: self.critic_rows]
+        return Batch(images, prior, settings.latent_noise * noise, alpha, mix, twins, self.critic_weight)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(np.ascontiguousarray(array)).to(self.device, torch.float32)

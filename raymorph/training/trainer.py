@@ -43,7 +43,6 @@ class Trainer(Learner):
         replicas: Replicas = ALONE,
     ) -> None:
         self.fr_rows, self.fr_weight = replicas.part(settings.fr_batch, settings.batch)
-        _, self.critic_weight = replicas.part(settings.critic_batch, settings.batch)
         self.baseline_steps = round(steps * (1 - settings.finetune_share))
         self.shape = Shape(settings.latent, settings.widths_at_size(), settings.grid, settings.blocks)
         narrow = tuple(math.ceil(width * settings.critic_width) for width in self.shape.widths)
@@ -70,7 +69,7 @@ class Trainer(Learner):
 
         latents, fakes, losses = self.reconstruction_losses(last, finetune=number >= self.baseline_steps)
         watched = self._train_critic(number, last, latents.detach(), fakes.detach())
-        gap = self.critic_weight * self._gap(*last.joints(latents, fakes))
+        gap = last.critic_weight * self._gap(*last.joints(latents, fakes))
         losses["adversarial"] = gap * self.replicas.mean(gap, self.settings.batch).sign()  # eq. 4, of the whole batch
         self._update(self.generator_loss(losses), number, critic=False)
         return self._reported(losses | watched, number)
@@ -134,7 +133,7 @@ class Trainer(Learner):
         return s_real - s_fake
 
     def _train_critic(self, number: int, batch: Batch, latents: Tensor, fakes: Tensor) -> dict[str, Tensor]:
-        (real, fake), weight = batch.joints(latents, fakes), self.critic_weight
+        (real, fake), weight = batch.joints(latents, fakes), batch.critic_weight
         r_x, r_z = gradient_penalties(self._score, real, fake, batch.mix)
         loss = weight * critic_loss(self._gap(real, fake), r_x, r_z)
         self._update(loss, number, critic=True)
