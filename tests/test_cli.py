@@ -36,6 +36,11 @@ def test_flags_override_the_file_which_overrides_the_workspaces_preset(tmp_path,
     assert capsys.readouterr().out.strip() == yaml.safe_dump({"train": asdict(expected)}, sort_keys=False).strip()
 
 
+def test_none_gives_a_presets_pull_back_to_the_model(tmp_path, capsys):
+    main(["generate", str(tmp_path), "--preset", "small", "--pull", "None", "--print-settings"])
+    assert yaml.safe_load(capsys.readouterr().out)["generate"]["pull"] is None
+
+
 def test_a_list_is_stored_and_the_last_line_says_what_comes_next(workspace, tmp_path, capsys):
     sources = {face["subject"]: face["source"] for face in table(workspace, "faces") if face["split"] == "train"}
     (tmp_path / "mine.csv").write_text("\t".join(list(sources.values())[:2]))

@@ -17,7 +17,7 @@ from raymorph.settings import Generate
 PHASE_1 = ("optimiser", "face_passes", "pixel_weight", "precision")
 BOTH_PHASES = (*PHASE_1, "morph_passes", "pull")
 FACE_PASSES = {"paper": 150, "fast": 80, "whitened": 32, "grid": 8}
-PULLS = {"paper": 0.0, "fast": 150.0, "whitened": 150.0, "grid": 4000.0}
+PULLS = {"fast": 150.0, "whitened": 150.0, "grid": 4000.0}
 
 
 @dataclass(frozen=True)
@@ -82,9 +82,9 @@ def recorded(settings: Generate, needs_inversion: bool = False, latent: Latent =
     # Whitening draws latents from WALI's prior, and gains a grid nothing.
     values["whiten"] = values.get("whiten", False) and fast and latent == "flat"
     search = "whitened" if values["whiten"] else "grid" if fast and latent == "grid" else settings.optimiser
-    values |= {name: own[search] for name, own in defaults.items() if values.get(name, 0) is None}
     if values.get("optimiser") == "paper":
         values |= {name: value for name, value in (("pull", 0.0), ("precision", "float32")) if name in values}
+    values |= {name: own[search] for name, own in defaults.items() if values.get(name, 0) is None}
     values["blend"] = tuple(sorted(set(settings.blend)))
     # A run is named after these values, and stored runs lack these where they are plain.
     plain = {name for name in ("blend", "colour_correction", "whiten") if values.get(name) == getattr(Recipe, name)}
