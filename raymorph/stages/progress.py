@@ -10,6 +10,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from raymorph.storage.places import Location, Place
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -21,7 +23,7 @@ class Outcome:
         return f"{self.summary} Next: {self.next_step}"
 
 
-def open_report(location: object, root: object) -> str:
+def open_report(location: Location, root: Place) -> str:
     """`location` is how the user named that root."""
     return f"{'open' if isinstance(root, Path) else 'download and open'} {location}/report.html"
 
@@ -34,10 +36,13 @@ class _Log:
             print(text.strip(), file=sys.stderr, flush=True)
 
 
-def progress_bar(label: str, total: int, unit: str, done: int = 0) -> tqdm:
-    """With the rate and the time left. On a terminal it moves at once; in a log only for long work, and rarely."""
+def progress_bar(label: str, total: int, unit: str, done: int = 0, smoothing: float = 0) -> tqdm:
+    """With the rate and the time left. On a terminal it moves at once; in a log only for long work, and rarely.
+
+    The rate is the mean since the start, or with `smoothing` a recent one.
+    """
     pause, file = (0.1, sys.stderr) if sys.stderr.isatty() else (30, _Log())
-    timing = {"mininterval": pause, "maxinterval": math.inf, "delay": pause, "miniters": 0, "smoothing": 0}
+    timing = {"mininterval": pause, "maxinterval": math.inf, "delay": pause, "miniters": 0, "smoothing": smoothing}
     return tqdm(desc=label, total=total, unit=unit, initial=done, file=file, **timing)  # type: ignore[call-overload]
 
 

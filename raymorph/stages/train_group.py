@@ -102,7 +102,8 @@ def _follow(news: Queue, ended: threading.Event, steps: int, check_lock: Callabl
                     problem = problem or message
                     continue
                 done, losses = message
-                bar = progress_bar("Training", steps, "step", done) if bar is None else bar
+                if bar is None:  # Fine-tuning is slower than the steps before it.
+                    bar = progress_bar("Training", steps, "step", done, smoothing=0.1)
                 bar.set_postfix({name: losses[name] for name in ("critic", "pixel", "fr") if name in losses}, False)
                 bar.update(done - bar.n)
     finally:

@@ -139,6 +139,7 @@ def test_no_node_needs_a_shared_disk_and_no_secret_is_stored(
             row[column] for row in table(finished, name)
         )
     assert {row["system"] for row in table(stored, "metrics")} == {None, "sface"}
+    assert f"Next: download and open {s3}/ws/report.html" in said
     everything = b"".join([said.encode(), *contents(stored).values()])
     assert not any(os.environ[name].encode() in everything for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"))
 
