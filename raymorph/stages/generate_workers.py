@@ -5,7 +5,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from raymorph import png
@@ -100,12 +99,12 @@ class PhaseTwo:
     """A method, and the inverted faces by their places in `sources`."""
 
     def __init__(self, setup: Setup, sources: Sources) -> None:
-        self.setup, self.sources, self.photos = setup, sources, dict[int, np.ndarray]()
+        self.setup, self.sources, self.photos = setup, sources, dict[int, torch.Tensor]()
         self.method, self.batcher = setup.tried_method(), Batcher(setup.batch_here())
 
     def inverted(self, places: Any) -> Inverted:
         latents, *embeddings = (torch.from_numpy(own[places]).to(best_device()) for own in self.sources.vectors)
-        masters = png.from_pixels([self.photos[place] for place in places]).to(best_device()) if self.photos else None
+        masters = torch.stack([self.photos[place] for place in places]).to(best_device()) / 255 if self.photos else None
         return Inverted(latents, embeddings, masters)
 
     def hold_photos(self, places: set[int]) -> None:
@@ -114,7 +113,7 @@ class PhaseTwo:
             self.photos = {place: image for place, image in self.photos.items() if place in places}
             new = sorted(places - self.photos.keys())
             stored = self.setup.workspace.images(self.sources.stored(new))
-            self.photos |= zip(new, (np.asarray(png.open_png(data)) for data in stored), strict=True)
+            self.photos |= zip(new, (png.to_bytes(png.decode([data])[0]) for data in stored), strict=True)
 
 
 class Morpher(PhaseTwo):
@@ -138,7 +137,7 @@ class Morpher(PhaseTwo):
         def morph(items: list[int]) -> list[Future[bytes] | Failed]:
             images = self.method.morph(self.inverted(a[items]), self.inverted(b[items]), blends[items])
             marks = [{key: rows[item][key] for key in ("morph_id", "run", "method")} for item in items]
-            sound = images.isfinite().flatten(1).all(1).tolist()
+            sound = images.flatten(1).sum(1).isfinite().tolist()
             return [
                 self.encoder.submit(png.encode_morph, image, **mark)
                 if finite
