@@ -414,7 +414,7 @@ class Verify(Pooled):
 @dataclass(frozen=True, kw_only=True)
 class Bench:
     baseline_pairs: Annotated[int, Limits(ge=12, le=400)] = 12
-    """Pairs that the paper's procedure makes. Use 48 for a figure you publish."""
+    """Pairs that the paper's procedure makes. Use 48 or more for a figure you publish."""
     model: str | None = None
     """As for generate."""
     systems: tuple[str, ...] = ()
