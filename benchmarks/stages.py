@@ -8,12 +8,11 @@ import io
 import json
 import multiprocessing
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
@@ -44,6 +43,7 @@ from raymorph.views import MASTER
 
 PRESET, BATCH, SECONDS = PRESETS["demo"], 16, 12
 SMALL_PHOTOS, SMALL_MORPHS = 120, 64
+BLENDS = (0.4, 0.45, 0.55, 0.6)  # of further runs for export, which is through one too soon to be timed
 STAGES = ("prepare", "landmark", "evaluate", "export")
 
 
@@ -63,20 +63,20 @@ def run(*arguments: object) -> float:
     return time.perf_counter() - start
 
 
-def commands(orl: Path, root: str, photos: int, morphs: int) -> dict[str, Callable[[], float]]:
-    """To be called in order, each for its stage's seconds. The morphs are always of a workspace of 120 photos."""
+def commands(orl: Path, root: str, photos: int, morphs: int) -> Iterator[tuple[int, Callable[[], float]]]:
+    """For each stage in turn, its number of images and a call for its seconds. The morphs are always of 120 photos."""
     timed, sources, workspace = orl.parent / f"{photos}-photos", orl.parent / f"{morphs}-sources", f"{root}/{morphs}"
     write_photos(orl, timed, photos)
     write_photos(orl, sources, SMALL_PHOTOS)
     run("prepare", sources, workspace, "--split", 0, 0, 1)
     run("pairs", workspace, "--choose", "random", "--count", morphs)
-    return {
-        "prepare": partial(run, "prepare", timed, f"{workspace}-prepared", "--split", 0, 0, 1),
-        "landmark": partial(run, "generate", workspace, "--method", "landmark", "--splice", "none"),
-        "evaluate": partial(run, "evaluate", workspace),
-        # One export is too short to time.
-        "export": lambda: statistics.median(run("export", workspace, f"{workspace}-out-{turn}") for turn in range(3)),
-    }
+    landmark = partial(run, "generate", workspace, "--method", "landmark", "--splice", "none")
+    yield photos, partial(run, "prepare", timed, f"{workspace}-prepared", "--split", 0, 0, 1)
+    yield morphs, landmark
+    yield morphs, partial(run, "evaluate", workspace)
+    for blend in BLENDS:
+        landmark("--blend", blend)
+    yield morphs * (1 + len(BLENDS)), partial(run, "export", workspace, f"{workspace}-out")
 
 
 @cache
@@ -142,9 +142,9 @@ def main(photos: int = 4000, morphs: int = 6000, s3: bool = False) -> None:
                 return sum(pool.map(bare_rate, [orl] * cores, [stage] * cores))
 
         bare(STAGES[0])  # The processes start at different speeds.
-        for stage in STAGES:
-            short, before, long, after = small[stage](), bare(stage), large[stage](), bare(stage)
-            rate = (photos - SMALL_PHOTOS if stage == "prepare" else morphs - SMALL_MORPHS) / (long - short)
+        for stage, (few, small_job), (many, large_job) in zip(STAGES, small, large, strict=True):
+            short, before, long, after = small_job(), bare(stage), large_job(), bare(stage)
+            rate = (many - few) / (long - short)
             figures = {"per_second": rate, "bare": [before, after], "time_ratio": (before + after) / 2 / rate}
             print(json.dumps({"stage": stage, "seconds": [short, long]} | figures), flush=True)
 
