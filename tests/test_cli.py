@@ -117,8 +117,8 @@ def interrupt(command, workspace, settings, has_begun):
             errors = process.communicate(timeout=120)[1]
         finally:
             process.kill()
-    (line,) = [line for line in errors.splitlines() if line.strip() and "%|" not in line]
-    assert (process.returncode, line.partition(";")[0]) == (130, "raymorph: interrupted")
+    lines = [line.partition(";")[0] for line in errors.splitlines() if line.strip() and "%|" not in line]
+    assert (process.returncode, lines) == (130, ["raymorph: interrupted"]), errors
 
 
 def test_ctrl_c_in_training_then_a_rerun_gives_the_unbroken_model(workspace, tmp_path):

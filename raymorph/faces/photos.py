@@ -1,6 +1,7 @@
 """Finding photos in a folder and reading each as upright 8-bit RGB."""
 
 import bz2
+import io
 import os
 import warnings
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from raymorph.errors import UserError, first_line
 from raymorph.storage.places import Place, names
 
 MAX_PIXELS = 120_000_000
+MAX_UNPACKED = 400_000_000  # bytes
 LONGEST_SIDE = 2048  # Larger photos are reduced on reading.
 FORMATS = ("JPEG", "PNG", "PPM", "BMP", "TIFF", "WEBP", "GIF", "JPEG2000", "AVIF")
 # HEIC cannot be read, but it is listed so that such a photo becomes a reject instead of vanishing.
@@ -67,12 +69,21 @@ def _walk(folder: Path) -> Iterator[str]:
         yield from (Path(here, name).relative_to(folder).as_posix() for name in files if name[0] != ".")
 
 
+def _unpacked(path: Path) -> io.BytesIO:
+    """In memory, as Pillow would take the packed file's size for the picture's."""
+    with bz2.open(path) as file:
+        data = file.read(MAX_UNPACKED + 1)
+    if len(data) > MAX_UNPACKED:
+        raise Unusable(f"larger than {MAX_UNPACKED // 10**6} MB when unpacked")
+    return io.BytesIO(data)
+
+
 def read_photo(path: Path) -> Image.Image:
     too_large = Unusable(f"larger than {MAX_PIXELS // 10**6} megapixels")
     try:
         with (
             warnings.catch_warnings(action="ignore"),
-            bz2.open(path) if path.suffix.lower() == ".bz2" else path.open("rb") as file,
+            _unpacked(path) if path.suffix.lower() == ".bz2" else path.open("rb") as file,
         ):
             opened = Image.open(file, formats=FORMATS)
             if opened.width * opened.height > MAX_PIXELS:

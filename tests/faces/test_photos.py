@@ -75,6 +75,16 @@ def test_a_bad_file_has_a_reason(tmp_path, data, reason):
         read_photo(tmp_path / "a.png")
 
 
+def test_a_packed_file_that_is_cut_short_or_too_large_has_a_reason(face, tmp_path, monkeypatch):
+    zipped(face, path := tmp_path / "a.ppm.bz2")
+    (cut := tmp_path / "b.ppm.bz2").write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(Unusable, match="damaged file"):
+        read_photo(cut)
+    monkeypatch.setattr("raymorph.faces.photos.MAX_UNPACKED", 3 * 92 * 112)
+    with pytest.raises(Unusable, match="when unpacked"):
+        read_photo(path)
+
+
 def test_litter_is_not_a_photo_and_links_do_not_loop(tmp_path):
     for name in ("a/1.jpg", "a/1.tem", "a/._1.jpg", "__MACOSX/a/1.jpg", "ws/workspace.json", "ws/samples.png"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
