@@ -4,13 +4,16 @@ import argparse
 import atexit
 import json
 import os
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, make_dataclass, replace
 from functools import partial
 from importlib import import_module
 from typing import Annotated, Any, Literal
+from unittest.mock import patch
 
 import tyro
 import yaml
@@ -104,10 +107,19 @@ def _add_weights(commands: Any) -> None:
     how.add_argument("--adopt", metavar="FILE", help="Check this file and copy it there.")
 
 
+def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a destructor, and the command would run on."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGINT)).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 @contextmanager
 def one_line_errors() -> Iterator[None]:
     try:
-        yield
+        with patch.object(sys, "unraisablehook", _repeat_lost_interrupt):
+            yield
     except (UserError, OSError) as error:
         sys.exit(f"raymorph: {' '.join(str(error).splitlines())}")
     except KeyboardInterrupt:

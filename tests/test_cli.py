@@ -121,6 +121,21 @@ def interrupt(command, workspace, settings, has_begun):
     assert (process.returncode, lines) == (130, ["raymorph: interrupted"]), errors
 
 
+def test_ctrl_c_that_lands_in_a_destructor_still_ends_the_command():
+    program = """
+import signal, time, raymorph.cli
+signal.signal(signal.SIGINT, signal.default_int_handler)
+class Doomed:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+with raymorph.cli.one_line_errors():
+    Doomed()
+    time.sleep(30)
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
+    assert (ended.returncode, ended.stderr.partition(";")[0]) == (130, "raymorph: interrupted")
+
+
 def test_ctrl_c_in_training_then_a_rerun_gives_the_unbroken_model(workspace, tmp_path):
     settings = replace(TINY.train, name="long", steps=100, finetune_share=0.01, checkpoint_every=10)
     unbroken, folder = shutil.copytree(workspace, tmp_path / "unbroken"), workspace / "models/long"
