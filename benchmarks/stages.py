@@ -43,7 +43,7 @@ from raymorph.views import MASTER
 
 PRESET, BATCH, SECONDS = PRESETS["demo"], 16, 12
 SMALL_PHOTOS, SMALL_MORPHS = 120, 64
-BLENDS = (0.4, 0.45, 0.55, 0.6)  # of further runs for export, which is through one too soon to be timed
+BLENDS = (0.4, 0.45, 0.55, 0.6)  # of further runs to export, as one alone is too short to time
 STAGES = ("prepare", "landmark", "evaluate", "export")
 
 

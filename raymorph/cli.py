@@ -13,7 +13,6 @@ from dataclasses import asdict, dataclass, make_dataclass, replace
 from functools import partial
 from importlib import import_module
 from typing import Annotated, Any, Literal
-from unittest.mock import patch
 
 import tyro
 import yaml
@@ -117,15 +116,17 @@ def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
 
 @contextmanager
 def one_line_errors() -> Iterator[None]:
+    kept, sys.unraisablehook = sys.unraisablehook, _repeat_lost_interrupt
     try:
-        with patch.object(sys, "unraisablehook", _repeat_lost_interrupt):
-            yield
+        yield
     except (UserError, OSError) as error:
         sys.exit(f"raymorph: {' '.join(str(error).splitlines())}")
     except KeyboardInterrupt:
         print("raymorph: interrupted; what was stored is sound, and the same command goes on from it", file=sys.stderr)
         atexit.register(os._exit, 130)  # Threads that Ray leaves in mid-call can crash the interpreter's teardown.
         sys.exit(130)
+    finally:
+        sys.unraisablehook = kept
 
 
 def execute(call: Call) -> None:
