@@ -1,5 +1,6 @@
 """A workspace: the folder or S3 prefix that every stage reads from and adds to."""
 
+import os
 import sys
 import uuid
 from collections import defaultdict
@@ -95,12 +96,17 @@ class Workspace:
         if not isinstance(self.root, Path):
             yield lambda: None
             return
-        root, sign = self.root, self.root / ".locks" / uuid.uuid4().hex
+        root = self.root
+        is_writable = os.access(root, os.W_OK)
+        sign = root / ".locks" / uuid.uuid4().hex if is_writable else root / MARKER
 
         def check() -> None:
             if not sign.is_file():
                 raise UserError(f"a node of the cluster cannot see {root}; put the workspace on S3 or a shared disk")
 
+        if not is_writable:
+            yield check
+            return
         replace(sign, b"")
         try:
             yield check
