@@ -5,6 +5,7 @@ import io
 import os
 import warnings
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,15 @@ SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".pgm", ".ppm", ".pnm", ".bmp", ".tif", ".tiff", ".webp", ".gif"}
     | {".jp2", ".avif", ".heic", ".heif"}
 )
+# The names, in lower case, of thumbnail caches, recycle bins, snapshots and the like.
+LITTER = frozenset(
+    {"@eadir", "@tmp", "@sharebin", "#recycle", "#snapshot"}  # Synology
+    | {"@__thumb", "@recycle", "@recently-snapshot", "@transcode"}  # QNAP
+    | {"~snapshot", "~snapsht"}  # NetApp
+    | {"__macosx", "network trash folder", "temporary items", "icon\r"}  # macOS
+    | {"$recycle.bin", "recycler", "system volume information", "thumbs.db", "ehthumbs.db", "desktop.ini"}  # Windows
+    | {"lost+found"}  # Linux
+)
 
 
 class Unusable(Exception):
@@ -38,35 +48,60 @@ def is_photo_name(name: str) -> bool:
     return photo_stem(name) != Path(name).name
 
 
-def find_photos(folder: Place) -> list[str]:
-    """Sorted paths relative to `folder`. Hidden files, archive litter and raymorph workspaces are passed over."""
+@dataclass(frozen=True)
+class Listing:
+    """The visible files of a folder, as sorted paths relative to it."""
+
+    photos: list[str]
+    passed_over: list[str]
+    """The files whose suffix is not a photo's."""
+
+
+def list_folder(folder: Place) -> Listing:
+    """The files in and below a folder. Hidden files, litter and raymorph workspaces are left out altogether."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder; name the folder that holds the photos")
-    files = list(_walk(folder)) if isinstance(folder, Path) else names(folder, deep=True)
+    files = sorted(_walk(folder)) if isinstance(folder, Path) else names(folder, deep=True)
     workspaces = tuple(name.removesuffix("workspace.json") for name in files if name.endswith("/workspace.json"))
-    found = [
-        name
-        for name in files
-        if is_photo_name(name) and "/__MACOSX" not in f"/{name}" and not name.startswith(workspaces)
-    ]
-    if not found:
-        raise UserError(f"{folder} holds no photos (JPEG, PNG, PGM, PPM, BMP, TIFF, WebP); name a folder that does")
-    for source in found:
-        if source != source.encode(errors="replace").decode():
-            raise UserError(f"the name {source!a} in {folder} is not UTF-8; rename it")
-    return sorted(found)
+    files = [name for name in files if not _is_litter(name) and not name.startswith(workspaces)]
+    photos = [name for name in files if is_photo_name(name)]
+    passed_over = [_printable(name) for name in files if not is_photo_name(name)]
+    if not photos:
+        advice = "name a folder that does"
+        if passed_over:
+            advice += f', or add the suffix if files such as "{passed_over[0]}" are photos'
+        raise UserError(f"{folder} holds no photos (.jpg, .png, .heic, .pgm, .tif and the like); {advice}")
+    for name in photos:
+        if name != _printable(name):
+            raise UserError(f"the name {name!a} in {folder} is not UTF-8; rename it")
+    return Listing(photos, passed_over)
+
+
+def find_photos(folder: Place) -> list[str]:
+    """The sorted paths of a folder's photos, relative to it."""
+    return list_folder(folder).photos
+
+
+def _printable(name: str) -> str:
+    """A file name with a question mark for each byte that is not UTF-8."""
+    return name.encode(errors="replace").decode()
+
+
+def _is_litter(path: str) -> bool:
+    """Whether a relative path is, or lies in, something hidden or left behind by a NAS, a desktop or an archiver."""
+    return any(part.startswith(".") or part.lower() in LITTER for part in path.split("/"))
 
 
 def _walk(folder: Path) -> Iterator[str]:
-    """The files that are not hidden, through links too."""
+    """The files below a folder, through links too. Litter is not entered, as it is often unreadable."""
 
     def refuse(error: OSError) -> None:
         raise error
 
     for here, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         ancestors = {parent.resolve() for parent in (Path(here), *Path(here).parents)}  # Links may lead in a circle.
-        folders[:] = [name for name in folders if name[0] != "." and Path(here, name).resolve() not in ancestors]
-        yield from (Path(here, name).relative_to(folder).as_posix() for name in files if name[0] != ".")
+        folders[:] = [name for name in folders if not _is_litter(name) and Path(here, name).resolve() not in ancestors]
+        yield from (Path(here, name).relative_to(folder).as_posix() for name in files)
 
 
 def _unpacked(path: Path) -> io.BytesIO:

@@ -9,7 +9,7 @@ from PIL import Image
 from raymorph.errors import UserError
 from raymorph.faces.alignment import align
 from raymorph.faces.detection import DETECTORS
-from raymorph.faces.photos import Unusable, find_photos, read_photo
+from raymorph.faces.photos import Listing, Unusable, list_folder, read_photo
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +48,7 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_of_a_photo_reads_the_same(face, tmp_path, name):
     FORMS[name](face, tmp_path / name)
-    assert find_photos(tmp_path) == [name]
+    assert list_folder(tmp_path).photos == [name]
     assert np.abs(np.asarray(read_photo(tmp_path / name), int) - np.asarray(face.convert("RGB"))).max() <= 2
 
 
@@ -90,12 +90,29 @@ def test_litter_is_not_a_photo_and_links_do_not_loop(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "a/up").symlink_to(tmp_path)
-    assert find_photos(tmp_path) == ["a/1.jpg"]
+    assert list_folder(tmp_path).photos == ["a/1.jpg"]
+
+
+@pytest.mark.parametrize(
+    "litter",
+    ["a/@eaDir/1.jpg/SYNOPHOTO_THUMB_M.jpg", "a/.@__thumb/1.jpg", "#recycle/1.jpg", "$RECYCLE.BIN/1.jpg", "Thumbs.db"],
+)
+def test_files_passed_over_are_listed_and_litter_is_not(tmp_path, litter):
+    for name in ("a/1.gif", "a/1.happy", "b/2", litter):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    assert list_folder(tmp_path) == Listing(photos=["a/1.gif"], passed_over=["a/1.happy", "b/2"])
+
+
+def test_a_folder_of_photos_without_suffixes_names_one(tmp_path):
+    (tmp_path / "subject01.happy").touch()
+    with pytest.raises(UserError, match=r'add the suffix if files such as "subject01\.happy" are photos'):
+        list_folder(tmp_path)
 
 
 def test_an_empty_folder_is_named(tmp_path):
     with pytest.raises(UserError, match="holds no photos"):
-        find_photos(tmp_path)
+        list_folder(tmp_path)
 
 
 def test_alignment_undoes_a_rotation_and_puts_the_eyes_where_ffhq_has_them():
