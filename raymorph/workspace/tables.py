@@ -61,10 +61,11 @@ METRICS = pa.schema(
         *((name, pa.float64()) for name in ("value", "low", "high")),
         *((name, pa.int64()) for name in ("n", "attempts", "systems")),
         ("deployed", pa.bool_()),
-        *_text("attribute", "group", "trained_on"),
+        *_text("attribute", "group", "trained_on", "split"),
     ]
 )
-_FIRST_METRICS = METRICS.names[: METRICS.names.index("n") + 1]  # the columns of format 1
+# The columns that parts of metrics had in formats 1 and 2, which ended with these two.
+_EARLIER_METRICS = [METRICS.names[: METRICS.names.index(last) + 1] for last in ("n", "trained_on")]
 RECONSTRUCTIONS = pa.schema([*_text("face_id", "run"), _IMAGE])
 DETECTOR_SCORES = pa.schema(
     [*_text("key", "detector", "trained_on", "fold", "kind", "method", "id", "probe"), ("score", pa.float64())]
@@ -164,7 +165,7 @@ def read_checked(path: Place, schema: pa.Schema, needs_checksum: bool) -> pa.Tab
         stored = (file.metadata.metadata or {}).get(_CHECKSUM)
         if (stored or needs_checksum) and not (stored and _matches(data, stored)):
             raise ValueError("it does not match its checksum")
-        if file.schema_arrow.names not in (schema.names, *([_FIRST_METRICS] if schema is METRICS else [])):
+        if file.schema_arrow.names not in (schema.names, *(_EARLIER_METRICS if schema is METRICS else [])):
             raise ValueError("it has the columns of another table")
         return file.read(use_threads=False)
 
