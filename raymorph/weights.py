@@ -11,11 +11,22 @@ from raymorph.storage.carried import Carried
 from raymorph.storage.places import Place, place
 
 
-def weights_folder() -> Place:
+def weights_folder(may_be_new: bool = False) -> Place:
+    """The folder of pretrained weights. One that the user named must exist, or a typo would hide every model.
+
+    An S3 prefix exists only once it holds a file, so a caller that installs models passes `may_be_new`.
+    """
     named = os.environ.get("RAYMORPH_WEIGHTS")
     folder = place(named or "~/.cache/raymorph")
-    if named and not folder.is_dir():
+    if not named or folder.is_dir():
+        return folder
+    if isinstance(folder, Path) or folder.is_file():
         raise UserError(f"RAYMORPH_WEIGHTS names {folder}, which is not a folder; create it or unset the variable")
+    if not may_be_new:
+        raise UserError(
+            f"RAYMORPH_WEIGHTS names {folder}, which holds no files; "
+            "correct the address, or first run: raymorph weights MODEL --download"
+        )
     return folder
 
 
@@ -37,13 +48,14 @@ class Weights:
         """The flag of `raymorph weights MODEL` that installs it."""
         return "--download" if self.download else "--adopt FILE"
 
-    def folder(self) -> Place:
+    def folder(self, may_be_new: bool = False) -> Place:
         if self.embedded:  # That package cannot be imported without pkg_resources.
             return Path(str(distribution("face-recognition-models").locate_file("face_recognition_models/models")))
-        return weights_folder()
+        return weights_folder(may_be_new)
 
-    def find(self) -> Place | None:
-        folder = self.folder()
+    def find(self, may_be_new: bool = False) -> Place | None:
+        """The model's file, if it is installed."""
+        folder = self.folder(may_be_new)
         return next((folder / name for name in self.sha256 if (folder / name).is_file()), None)
 
     def verified(self) -> Carried:

@@ -14,7 +14,6 @@ from raymorph.generators.published import PUBLISHED
 from raymorph.recognition import pocketnet
 from raymorph.recognition.catalog import BUILT_IN, find_system, installed_names
 from raymorph.stages.weights import models, weights
-from raymorph.storage import files
 from raymorph.weights import Weights
 
 
@@ -103,10 +102,15 @@ def test_adopting_copies_and_never_overwrites(own_weights, fetched):
     assert [path.read_bytes() for path in own_weights.iterdir()] == [fetched[0].read_bytes()]
 
 
-def test_the_folder_may_be_on_s3(s3, fetched, monkeypatch):
-    files.replace(s3 / "notes.txt", b"")
+@pytest.mark.parametrize("how", ["download", "adopt"])
+def test_the_first_model_may_go_to_an_empty_s3_prefix(s3, server, fetched, monkeypatch, how):
     monkeypatch.setenv("RAYMORPH_WEIGHTS", str(s3))
-    weights("pocketnet", adopt=fetched[0])
+    assert "pocketnet (face recognition): not installed" in weights()
+    with pytest.raises(UserError, match="holds no files; correct the address"):
+        installed_names()
+    server.body = fetched[0].read_bytes()
+    request = {"download": True} if how == "download" else {"adopt": fetched[0]}
+    assert weights("pocketnet", **request).startswith(f"Put pocketnet in {s3}/pocketnet.pth.")
     assert installed_names() == ["dlib", "pocketnet"]
     assert find_system("pocketnet").file.data == fetched[0].read_bytes()
 

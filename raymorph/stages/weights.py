@@ -51,8 +51,7 @@ def weights(name: str | None = None, download: bool = False, adopt: Location | N
     if name is None:
         if installs:
             raise UserError("name the model first, as in: raymorph weights arcface --download")
-        own = [f"{own} (face recognition): your own ONNX model" for own in installed_names() if own not in BUILT_IN]
-        return "\n\n".join([f"The weights folder is {weights_folder()}.", *map(_described, known), *own])
+        return _listing(known)
     named = [model for model in known if model.name == name.lower()]
     if not named:
         hint = suggest(name.lower(), [model.name for model in known]) or "; see the list: raymorph weights"
@@ -65,8 +64,15 @@ def weights(name: str | None = None, download: bool = False, adopt: Location | N
     return f"{_download(model) if adopt is None else _adopt(model, adopt)} Terms: {model.weights.terms}."
 
 
+def _listing(known: list[Model]) -> str:
+    folder = weights_folder(may_be_new=True)
+    installed = installed_names() if folder.is_dir() else []
+    users_models = [f"{name} (face recognition): your own ONNX model" for name in installed if name not in BUILT_IN]
+    return "\n\n".join([f"The weights folder is {folder}.", *map(_described, known), *users_models])
+
+
 def _described(model: Model) -> str:
-    own, found = model.weights, model.weights.find()
+    own, found = model.weights, model.weights.find(may_be_new=True)
     lines = {"source": own.source, "terms": own.terms}
     if found:
         lines["file"] = found.name
@@ -79,7 +85,7 @@ def _described(model: Model) -> str:
 
 def _download(model: Model) -> str:
     own = model.weights
-    if present := own.find():
+    if present := own.find(may_be_new=True):
         try:
             _check(model, Carried.read(present), str(present))
         except UserError:
@@ -92,7 +98,7 @@ def _download(model: Model) -> str:
         data = _fetch(own.download, model.name)
     except (OSError, HTTPException) as error:
         raise UserError(f"{own.download} could not be downloaded ({first_line(error)}); {by_hand}") from None
-    return _store(model, Carried(own.folder() / next(iter(own.sha256)), data), own.download)
+    return _store(model, Carried(own.folder(may_be_new=True) / next(iter(own.sha256)), data), own.download)
 
 
 def _fetch(address: str, label: str) -> bytes:
@@ -120,12 +126,12 @@ def _adopt(model: Model, location: Location) -> str:
         pinned = own.sha256[name]
         return pinned == sha256, name == source.name, pinned is None, Path(name).suffix == source.suffix
 
-    return _store(model, Carried(own.folder() / max(own.sha256, key=fit), data), str(source))
+    return _store(model, Carried(own.folder(may_be_new=True) / max(own.sha256, key=fit), data), str(source))
 
 
 def _store(model: Model, file: Carried, origin: str) -> str:
     _check(model, file, origin)
-    present = model.weights.find()
+    present = model.weights.find(may_be_new=True)
     if present is None and put_once(file.origin, file.data):
         return f"Put {model.name} in {file.origin}."
     present = present or file.origin
