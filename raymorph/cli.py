@@ -17,7 +17,7 @@ from typing import Annotated, Any, Literal
 import tyro
 import yaml
 
-from raymorph.errors import UserError
+from raymorph.errors import UserError, explained
 from raymorph.presets import DEFAULT_PRESET, PRESETS, Preset
 from raymorph.settings import Train
 from raymorph.storage.places import place
@@ -120,7 +120,7 @@ def one_line_errors() -> Iterator[None]:
     try:
         yield
     except (UserError, OSError) as error:
-        sys.exit(f"raymorph: {' '.join(str(error).splitlines())}")
+        sys.exit(f"raymorph: {explained(error)}")
     except KeyboardInterrupt:
         print("raymorph: interrupted; what was stored is sound, and the same command goes on from it", file=sys.stderr)
         atexit.register(os._exit, 130)  # Threads that Ray leaves in mid-call can crash the interpreter's teardown.

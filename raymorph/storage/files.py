@@ -1,5 +1,6 @@
 """Writes that are whole or absent, whenever the process is killed."""
 
+import errno
 import json
 import os
 import tempfile
@@ -9,24 +10,53 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-from raymorph.errors import Damaged
+from raymorph.errors import Damaged, DiskError, cause_and_remedy
 from raymorph.storage.places import Place, names
 from raymorph.storage.s3 import S3Path
+
+# How file systems without hard links, such as exFAT and many network mounts, refuse one.
+_NO_HARD_LINKS = {errno.EPERM, errno.EACCES, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL}
+
+
+@contextmanager
+def explaining_disk_errors(path: Place) -> Iterator[None]:
+    """Turns an `OSError` of a block that writes to `path` into a `DiskError` with the cause and the next step."""
+    try:
+        yield
+    except OSError as error:
+        raise DiskError(f"{path} cannot be written: {cause_and_remedy(error)}") from error
 
 
 @contextmanager
 def _staged(path: Path, data: bytes) -> Iterator[Path]:
     """The data on disk beside `path`, under a name that Parquet readers ignore."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with temporary.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        yield temporary
-    finally:
-        temporary.unlink(missing_ok=True)
+    with explaining_disk_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with temporary.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            yield temporary
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    """A temporary folder, for files on their way to S3."""
+    with (
+        explaining_disk_errors(Path(tempfile.gettempdir())),
+        tempfile.TemporaryDirectory(prefix="raymorph-") as folder,
+    ):
+        yield Path(folder)
+
+
+def remove_half_written(folder: Path) -> None:
+    """Deletes the hidden files that killed writes left in a folder. Nobody else may be writing to it."""
+    for temporary in folder.glob(f".{'[0-9a-f]' * 32}.tmp"):
+        temporary.unlink()
 
 
 def put_once(path: Place, data: bytes) -> bool:
@@ -38,6 +68,13 @@ def put_once(path: Place, data: bytes) -> bool:
             path.hardlink_to(temporary)
         except FileExistsError:
             return False
+        except OSError as error:
+            if error.errno not in _NO_HARD_LINKS:
+                raise
+            raise DiskError(
+                f"{path} cannot be written: its disk has no hard links; "
+                "use a folder on another file system, such as ext4 or APFS, or on S3"
+            ) from error
     return True
 
 
@@ -56,7 +93,7 @@ def writing(path: Place) -> Iterator[TextIO]:
         if isinstance(path, Path):
             temporary = stack.enter_context(_staged(path, b""))
         else:
-            temporary = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="raymorph-")), "text")
+            temporary = stack.enter_context(_scratch_folder()) / "text"
         with temporary.open("w", encoding="utf-8", newline="") as file:
             yield file
         if isinstance(path, Path):
@@ -69,12 +106,13 @@ def writing(path: Place) -> Iterator[TextIO]:
 def local_folder(folder: Place) -> Iterator[Path]:
     """For a library that writes to a disk only. On S3, its files are stored when the block ends."""
     if isinstance(folder, Path):
-        yield folder
+        with explaining_disk_errors(folder):
+            yield folder
         return
-    with tempfile.TemporaryDirectory(prefix="raymorph-") as scratch:
-        yield Path(scratch)
-        for name in names(Path(scratch), deep=True):
-            replace(folder / name, Path(scratch, name).read_bytes())
+    with _scratch_folder() as scratch:
+        yield scratch
+        for name in names(scratch, deep=True):
+            replace(folder / name, (scratch / name).read_bytes())
 
 
 def json_bytes(record: object) -> bytes:

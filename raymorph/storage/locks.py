@@ -5,10 +5,12 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Protocol
 
 from filelock import FileLock, Timeout
 
+from raymorph.storage.files import explaining_disk_errors
 from raymorph.storage.places import Place
 from raymorph.storage.s3 import FIRST_PATIENCE, S3Path, StorageError
 
@@ -29,24 +31,29 @@ class Lock(Protocol):
 
 
 def lock_at(path: Place) -> Lock:
-    return _Lease(path) if isinstance(path, S3Path) else _Local(FileLock(path))
+    return _Lease(path) if isinstance(path, S3Path) else _Local(path)
 
 
 class _Local:
-    """It ends with its process."""
+    """A file lock, which ends with its process."""
 
-    def __init__(self, lock: FileLock) -> None:
-        self.lock, self.release = lock, lock.release
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.lock = FileLock(path)
 
     def acquire(self, busy: Callable[[], None]) -> None:
-        try:
-            self.lock.acquire(blocking=False)
-        except Timeout:
-            busy()
-            self.lock.acquire()
+        with explaining_disk_errors(self.path.parent):
+            try:
+                self.lock.acquire(blocking=False)
+            except Timeout:
+                busy()
+                self.lock.acquire()
 
     def is_held(self) -> bool:
         return True
+
+    def release(self) -> None:
+        self.lock.release()
 
 
 class _Lease:
