@@ -62,10 +62,11 @@ METRICS = pa.schema(
         *((name, pa.int64()) for name in ("n", "attempts", "systems")),
         ("deployed", pa.bool_()),
         *_text("attribute", "group", "trained_on", "split"),
+        ("recognises", pa.bool_()),
     ]
 )
-# The columns that parts of metrics had in formats 1 and 2, which ended with these two.
-_EARLIER_METRICS = [METRICS.names[: METRICS.names.index(last) + 1] for last in ("n", "trained_on")]
+# Columns are only ever added at the end, so an older part of metrics stops early. Format 1 stopped after `n`.
+_EARLIER_METRICS = [METRICS.names[:count] for count in range(METRICS.names.index("n") + 1, len(METRICS))]
 RECONSTRUCTIONS = pa.schema([*_text("face_id", "run"), _IMAGE])
 DETECTOR_SCORES = pa.schema(
     [*_text("key", "detector", "trained_on", "fold", "kind", "method", "id", "probe"), ("score", pa.float64())]
