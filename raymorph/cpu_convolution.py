@@ -47,13 +47,17 @@ def fusion(activation: nn.Module | None) -> tuple[Fusion, Callable[[Tensor, Tens
 
 
 def _convolution(kernel: Tensor, bias: Tensor | None, padding: int, stride: int, groups: int, fused: Fusion) -> Map:
-    kernel, packed = kernel.contiguous(memory_format=torch.channels_last), dict[torch.Size, Tensor]()
+    kernel = kernel.contiguous(memory_format=torch.channels_last)
     geometry = [padding] * 2, [stride] * 2, [1, 1], groups
+    packed_kernels: dict[torch.Size, Tensor] = {}
+    largest_batches: dict[torch.Size, int] = {}
 
     def convolve(x: Tensor) -> Tensor:
-        if (shape := x.shape[2:]) not in packed:
-            packed[shape] = _onednn._reorder_convolution_weight(kernel, *geometry, list(x.shape))
-        return _onednn._convolution_pointwise.default(x, packed[shape], bias, *geometry, *fused, None)
+        size = x.shape[2:]
+        if len(x) > largest_batches.get(size, -1):  # The best layout for a few examples may not suit the real batch.
+            packed_kernels[size] = _onednn._reorder_convolution_weight(kernel, *geometry, list(x.shape))
+            largest_batches[size] = len(x)
+        return _onednn._convolution_pointwise.default(x, packed_kernels[size], bias, *geometry, *fused, None)
 
     return convolve
 

@@ -5,14 +5,14 @@ from hypothesis import strategies as st
 from torch import nn
 
 from raymorph.cpu_convolution import CpuConvolution, suits
-from raymorph.layers import Frozen
+from raymorph.layers import rewrite
 
 pytestmark = pytest.mark.skipif(not suits(nn.Conv2d(1, 1, 1), torch.float32), reason="needs an x86 processor")
 
 
 def assert_same_pass(plain, x):
     found = []
-    for network in (plain.fast(torch.float32), plain):
+    for network in (rewrite(plain, torch.float32), plain):
         output = network(x.requires_grad_())
         found.append((output, *torch.autograd.grad(output, x, torch.arange(output.numel()).view_as(output).sin())))
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
@@ -37,8 +37,8 @@ def layers(draw):
 @settings(max_examples=150)
 @given(layers(), st.sampled_from([nn.ReLU(True), nn.ReLU6(), nn.LeakyReLU(0.2), nn.Tanh()]), st.integers(7, 10))
 def test_output_and_gradient_are_pytorchs(layer, activation, height):
-    plain = Frozen(nn.Sequential(layer, activation))
-    assert isinstance(plain.fast(torch.float32).network[0], CpuConvolution)
+    plain = nn.Sequential(layer, activation)
+    assert isinstance(rewrite(plain, torch.float32)[0], CpuConvolution)
     assert_same_pass(plain, 9 * torch.randn(2, 4, height, 9))
 
 
@@ -62,4 +62,4 @@ class Unusual(nn.Module):
 
 def test_a_users_unusual_network_stays_the_same_function():
     torch.manual_seed(0)
-    assert_same_pass(Frozen(Unusual()), torch.randn(2, 4, 6, 6))
+    assert_same_pass(Unusual(), torch.randn(2, 4, 6, 6))

@@ -1,11 +1,14 @@
 """What the morphing methods need of a generator. A user's factory returns one of these."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from raymorph.example_faces import example_faces
 from raymorph.layers import Frozen
 from raymorph.views import MASTER, View
 
@@ -34,7 +37,10 @@ class Generator:
 
     def __post_init__(self) -> None:
         for name, network in self.networks().items():
-            object.__setattr__(self, name, network if isinstance(network, Frozen) else Frozen(network))
+            frozen = copy.copy(network) if isinstance(network, Frozen) else Frozen(network)
+            object.__setattr__(self, name, frozen)
+        assert isinstance(self.decode, Frozen)
+        self.decode.examples = partial(_example_latents, self.encode, self.view, self.size, self.stride)
 
     def networks(self) -> dict[str, nn.Module]:
         return {name: value for name, value in vars(self).items() if isinstance(value, nn.Module)}
@@ -44,3 +50,14 @@ class Generator:
         for network in self.networks().values():
             network.to(target)
         return self
+
+
+def _example_latents(encode: nn.Module, view: View, size: int, stride: float) -> Tensor:
+    """A batch of one latent near an example face's. The noise matters if the encoder gives only the mean latent."""
+    face = example_faces(1, view, size)
+    weights = [tensor for tensor in (*encode.parameters(), *encode.buffers()) if tensor.is_floating_point()]
+    if weights:
+        face = face.to(weights[0].device, torch.promote_types(weights[0].dtype, torch.float32))
+    latents = encode(face)
+    noise = torch.randn(latents.shape, generator=torch.Generator().manual_seed(0))
+    return latents + 0.3 * stride * noise.to(latents)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from raymorph.errors import UserError
+from raymorph.example_faces import example_faces
 from raymorph.generators.e4e import Encoder
 from raymorph.generators.generator import Generator
 from raymorph.generators.stylegan2 import Synthesis
@@ -129,7 +131,8 @@ def load_vq_f4(path: Path) -> Generator:
 
 
 def load_vgg16(path: Path) -> Frozen:
-    return Frozen(Checkpoint(path, "vgg16").fill(_SameKeys(VGGFeatures(), ()), _VGG16_UNUSED))
+    network = Checkpoint(path, "vgg16").fill(_SameKeys(VGGFeatures(), ()), _VGG16_UNUSED)
+    return Frozen(network, examples=partial(example_faces, 1, MASTER, 64))
 
 
 PUBLISHED: dict[str, tuple[Weights, Callable[[Path], object]]] = {

@@ -7,9 +7,11 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
+import torch
+
 from raymorph.errors import UserError, suggest
 from raymorph.hashing import digest
-from raymorph.plugins import is_plugin
+from raymorph.plugins import fingerprint, is_plugin
 from raymorph.recognition import (
     dlib_resnet,
     facenet,
@@ -20,7 +22,8 @@ from raymorph.recognition import (
     pocketnet,
     vggface,
 )
-from raymorph.recognition.system import Description, System
+from raymorph.recognition.examination import check_embeddings, is_changed_by_blind_rewrite, is_differentiable
+from raymorph.recognition.system import Description, System, example_inputs
 from raymorph.storage.carried import Carried
 from raymorph.storage.places import Place, names
 from raymorph.weights import Weights, weights_folder
@@ -52,14 +55,20 @@ class Installed:
     sha256: str
     description: Description
     loader: Loader
+    variant: tuple[str, ...] = ()
+    """What else shapes its embeddings: an ONNX output other than the first, or a rewrite that had to be left out.
+    It keeps them apart from embeddings that were stored for the same file without it."""
+    why_no_gradient: str | None = None
+    """The cause and the next step, if it can only score."""
 
     @property
     def key(self) -> str:
         """Changes with anything that changes an embedding."""
-        return digest(self.sha256, asdict(self.description))
+        return digest(self.sha256, asdict(self.description), *self.variant)
 
     def load(self) -> System:
-        with self.file.on_disk() as path:
+        # Weights that were made in inference mode could never pass a gradient back.
+        with self.file.on_disk() as path, torch.inference_mode(False):
             return self.loader(path, self.description)
 
     def record(self, weight: float = 1.0) -> dict[str, object]:
@@ -111,11 +120,34 @@ def find_system(name: str) -> Installed:
     if name not in own:
         hint = suggest(name, [*BUILT_IN, *own]) or f"; your own needs {name}.onnx and {name}.yaml in {weights_folder()}"
         raise UserError(f'no FR system "{name}"{hint}')
-    from raymorph.recognition.onnx_graph import read_with_weights
+    return _users_onnx_model(name, own[name])
 
-    file = read_with_weights(own[name].parent / f"{own[name].stem}.onnx")
+
+@torch.inference_mode(False)
+def _users_onnx_model(name: str, description_file: Place) -> Installed:
+    from raymorph.recognition.onnx_graph import load_graph, read_with_weights
+
+    file = read_with_weights(description_file.parent / f"{description_file.stem}.onnx")
     sha256 = hashlib.sha256(b"".join([file.data, *file.beside.values()])).hexdigest()
-    return _loadable(Installed(name, file, sha256, onnx_models.read_description(own[name]), onnx_models.load))
+    description, output = onnx_models.read_description(description_file)
+    with file.on_disk() as path:
+        graph = load_graph(path, example_inputs(description, onnx_models.EXAMPLE_COUNT), output, convert=True)
+    system = System(graph.network, description)
+
+    variant: tuple[str, ...] = () if graph.later_output is None else ("output", graph.later_output)
+    why_no_gradient = None
+    if graph.conversion_failure:
+        variant += ("onnxruntime",)
+        why_no_gradient = (
+            f"it cannot be converted to PyTorch ({graph.conversion_failure}); "
+            "export it in float32 at opset 17, or name another FR system"
+        )
+    else:
+        variant += ("plain",) if is_changed_by_blind_rewrite(system) else ()
+        if not is_differentiable(system):
+            why_no_gradient = "its output has no gradient; use its unquantised form, or name another FR system"
+    loader = partial(onnx_models.load, output=output, convert=not graph.conversion_failure)
+    return Installed(name, file, sha256, description, loader, variant, why_no_gradient)
 
 
 def _loadable(system: Installed) -> Installed:
@@ -124,14 +156,26 @@ def _loadable(system: Installed) -> Installed:
     return system
 
 
+@torch.inference_mode(False)
 def _plugged_in(name: str) -> Installed:
     try:
-        source, sha256, description = plugged_in.examined(name)
+        system = plugged_in.build(name)
     except UserError as error:
         if (first := name.partition(":")[0].lower()) in BUILT_IN:
             raise UserError(f"{error}; if you meant {first}, it needs a number after the name, or nothing") from None
         raise
-    return Installed(name, Carried(source, b""), sha256, description, partial(plugged_in.load, name, sha256))
+    sha256 = fingerprint(name, [system])
+    check_embeddings(name, system)
+    no_gradient = "its embeddings have no gradient; make its network differentiable, or name another FR system"
+    return Installed(
+        name,
+        Carried(plugged_in.source_file(name), b""),
+        sha256,
+        system.description,
+        loader=partial(plugged_in.load, name, sha256),
+        variant=("plain",) if is_changed_by_blind_rewrite(system) else (),
+        why_no_gradient=None if is_differentiable(system) else no_gradient,
+    )
 
 
 def named_numbers(entries: Iterable[str], default: float | None = None) -> dict[str, float]:
@@ -155,11 +199,16 @@ def named_numbers(entries: Iterable[str], default: float | None = None) -> dict[
 
 
 def find_weighted(entries: Iterable[str]) -> list[tuple[Installed, float]]:
+    """The systems to optimise or train against, each with its weight in the loss."""
     weights = named_numbers(entries, default=1.0)
     for name, weight in weights.items():
         if weight <= 0:
             raise UserError(f'the weight of the FR system "{name}" is {weight:g}; it must be above 0')
-    return [(find_system(name), weight) for name, weight in sorted(weights.items())]
+    systems = [(find_system(name), weight) for name, weight in sorted(weights.items())]
+    for system, _ in systems:
+        if system.why_no_gradient:
+            raise UserError(f'"{system.name}" can score but cannot be optimised against: {system.why_no_gradient}')
+    return systems
 
 
 def load_weighted(systems: Iterable[tuple[Installed, float]]) -> list[tuple[System, float]]:

@@ -1,52 +1,80 @@
-"""An ONNX graph as a differentiable PyTorch network, checked against ONNX Runtime before it is trusted."""
+"""An ONNX model as a network: converted to PyTorch if that gives ONNX Runtime's results, otherwise run by it."""
 
 import warnings
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx.inliner
 import onnx2torch
-import onnxruntime
 import torch
 from onnx import helper, numpy_helper
+from onnx.external_data_helper import _get_all_tensors
 from onnx.reference import ReferenceEvaluator
 from torch import Tensor, nn
 
 from raymorph.errors import UserError, first_line
+from raymorph.recognition.onnx_graph_runtime import RuntimeNetwork, keep_only_image_input
 from raymorph.storage.carried import Carried
 from raymorph.storage.places import Place
 
 CONVERTER_OPSET = 17  # the newest that onnx2torch knows
+TOLERANCE = 1e-3  # as a share of an embedding's largest number
 
 
-class _Network(nn.Module):
+@dataclass(frozen=True)
+class LoadedGraph:
+    """An ONNX model that is ready to score."""
+
+    network: nn.Module
+    """Images (N, 3, side, side) to embeddings (N, D)."""
+    later_output: str | None
+    """The name of the embedding, unless it is the model's first output."""
+    conversion_failure: str | None
+    """Why the network is run by ONNX Runtime, if it is."""
+
+
+class ConvertedNetwork(nn.Module):
+    """Images (N, 3, side, side) to embeddings (N, D), by a graph that was converted to PyTorch."""
+
     def __init__(self, graph: nn.Module, channels_last: bool, one_at_a_time: bool) -> None:
         super().__init__()
-        self.graph, self.channels_last, self.one_at_a_time = graph, channels_last, one_at_a_time
+        self.graph = graph
+        self.channels_last = channels_last
+        self.one_at_a_time = one_at_a_time
 
     def forward(self, images: Tensor) -> Tensor:
         if self.channels_last:
             images = images.permute(0, 2, 3, 1)
         if self.one_at_a_time:
-            return torch.cat([self.graph(image) for image in images.split(1)]).flatten(1)
-        return self.graph(images).flatten(1)
+            return torch.stack([self.graph(image).flatten() for image in images.split(1)])
+        return self.graph(images).reshape(len(images), -1)
 
 
-def load_graph(path: Path, examples: Tensor) -> nn.Module:
-    """A network from (N, 3, side, side) to the graph's first output. `examples` are a few typical inputs."""
+def load_graph(path: Path, examples: Tensor, output: str | None, convert: bool) -> LoadedGraph:
+    """Loads the model, and converts it if asked to. `examples` are a few typical inputs."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return _checked(onnx.load(path), examples)
-    except Exception as error:  # The three libraries share no exception type.
+        runtime = RuntimeNetwork(path, examples, output)
+        expected = runtime(examples)
+    except Exception as error:  # The libraries share no exception type.
         raise UserError(f"{path} cannot be used as an FR model: {first_line(error)}") from None
+    later_output = None if runtime.output == runtime.output_names[0] else runtime.output
+    if not convert:
+        return LoadedGraph(runtime, later_output, "it was not converted")
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            return LoadedGraph(_converted(path, runtime, examples, expected), later_output, None)
+    except Exception as error:
+        return LoadedGraph(runtime, later_output, first_line(error))
 
 
 def read_with_weights(path: Place) -> Carried:
     """The model's file, and the files beside it in which exporters keep large weights."""
     data = path.read_bytes()
     try:
-        tensors = onnx.load_from_string(data).graph.initializer
+        tensors = list(_get_all_tensors(onnx.load_from_string(data)))
     except Exception as error:
         raise UserError(f"{path} cannot be used as an FR model: {first_line(error)}") from None
     beside = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
@@ -56,45 +84,34 @@ def read_with_weights(path: Place) -> Carried:
     return Carried(path, data, {name: (path.parent / name).read_bytes() for name in sorted(beside)})
 
 
-def _checked(model: onnx.ModelProto, examples: Tensor) -> nn.Module:
-    _simplify_ends(model.graph)
-    (image,) = model.graph.input
-    channels_last = image.type.tensor_type.shape.dim[-1].dim_value == 3
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    inputs = (examples.permute(0, 2, 3, 1) if channels_last else examples).split(1)
-    expected = np.stack([session.run(None, {image.name: one.numpy()})[0].ravel() for one in inputs])
-
+def _converted(path: Path, runtime: RuntimeNetwork, examples: Tensor, expected: Tensor) -> ConvertedNetwork:
+    """The model in PyTorch. It raises an error unless that gives the `expected` embeddings."""
+    if runtime.input_dtype != np.float32:
+        raise ValueError(f"its input is {runtime.input_dtype}")
+    model = onnx.load(path)
+    keep_only_image_input(model.graph)
+    embedding = next(value for value in model.graph.output if value.name == runtime.output)
+    del model.graph.output[:]
+    model.graph.output.append(embedding)
     graph = onnx2torch.convert(_for_converter(model)).eval()
 
-    def agrees(network: nn.Module) -> bool:
-        found = network(examples.clone().requires_grad_())
-        if not found.requires_grad:
-            raise ValueError("its output has no gradient; use the model's unquantised form")
-        same_shape = found.shape == expected.shape
-        return same_shape and np.allclose(found.detach(), expected, rtol=0, atol=1e-3 * np.abs(expected).max())
-
-    try:
-        if agrees(batched := _Network(graph, channels_last, one_at_a_time=False)):
+    # Exporters often write a batch size into the graph's reshapes, so two sizes are tried.
+    batched = ConvertedNetwork(graph, runtime.channels_last, one_at_a_time=False)
+    with suppress(Exception):
+        if _agrees(batched, examples, expected) and _agrees(batched, examples[:1], expected[:1]):
             return batched
-    except RuntimeError:
-        pass  # Exporters often write a batch size of 1 into the graph's reshapes.
-    if agrees(single := _Network(graph, channels_last, one_at_a_time=True)):
+    single = ConvertedNetwork(graph, runtime.channels_last, one_at_a_time=True)
+    if _agrees(single, examples, expected):
         return single
-    raise ValueError("in PyTorch it gives other results than in ONNX Runtime; export it again at opset 17")
+    raise ValueError("it gives other results there than in ONNX Runtime")
 
 
-def _simplify_ends(graph: onnx.GraphProto) -> None:
-    """Leaves the image as the only input (old exporters list the weights too) and the first output."""
-    internal = {tensor.name for tensor in graph.initializer} | {name for node in graph.node for name in node.output}
-    used = {name for node in graph.node for name in node.input}
-    inputs = [value for value in graph.input if value.name in used - internal]
-    if len(inputs) != 1:
-        raise ValueError(f"it takes {len(inputs)} inputs, not one image")
-    del graph.input[:], graph.output[1:]
-    graph.input.extend(inputs)
+def _agrees(network: nn.Module, examples: Tensor, expected: Tensor) -> bool:
+    embeddings = network(examples.clone())
+    if embeddings.shape != expected.shape:
+        return False
+    allowed = TOLERANCE * expected.abs().amax(dim=1, keepdim=True)
+    return bool(((embeddings - expected).abs() <= allowed).all())
 
 
 def _for_converter(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-import torch
-
 from raymorph.errors import UserError
-from raymorph.recognition.system import Comparator, Description, System
+from raymorph.recognition.system import Comparator, Description, System, example_inputs
 from raymorph.settings import Limits, Positive, strict
 from raymorph.storage.places import Place
 from raymorph.views import ARCFACE, DLIB_CHIP, View
@@ -26,13 +24,15 @@ SFACE_WEIGHTS = Weights(
 )
 SFACE = Description(size=112, view=ARCFACE, mean=(0, 0, 0), std=(1, 1, 1))
 
+EXAMPLE_COUNT = 3
 
-def load(path: Path, description: Description) -> System:
+
+def load(path: Path, description: Description, output: str | None = None, convert: bool = True) -> System:
+    """The model as a system. Unless `convert` is set and the conversion is faithful, ONNX Runtime runs it."""
     from raymorph.recognition.onnx_graph import load_graph
 
-    pixels = 255 * torch.rand(3, description.size, description.size, 3, generator=torch.Generator().manual_seed(0))
-    examples = (pixels - torch.tensor(description.mean)) / torch.tensor(description.std)
-    return System(load_graph(path, examples.permute(0, 3, 1, 2)), description)
+    graph = load_graph(path, example_inputs(description, EXAMPLE_COUNT), output, convert)
+    return System(graph.network, description)
 
 
 @strict
@@ -47,15 +47,18 @@ class _Described:
     crop: Literal["arcface", "dlib"] | tuple[float, float, Positive] = "arcface"
     comparator: Comparator = "cosine"
     impostor_distance: Positive | None = None
+    output: str | int | None = None
+    """The name of the output that holds the embedding. PyTorch's exporter gives outputs numbers for names."""
 
 
-def read_description(path: Place) -> Description:
+def read_description(path: Place) -> tuple[Description, str | None]:
+    """The description in a YAML file, and the name of the embedding's output if the file gives it."""
     from raymorph.validation import read_yaml, validated
 
     given = validated(_Described, read_yaml(path), str(path))
     if given.comparator == "euclidean" and given.impostor_distance is None:
         raise UserError(f"{path}: add impostor_distance, the usual distance between two people's embeddings")
-    return Description(
+    description = Description(
         size=given.size,
         view=View(*given.crop)
         if isinstance(given.crop, tuple)
@@ -66,3 +69,4 @@ def read_description(path: Place) -> Description:
         comparator=given.comparator,
         impostor_distance=given.impostor_distance or Description.impostor_distance,
     )
+    return description, None if given.output is None else str(given.output)

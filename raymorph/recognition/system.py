@@ -2,12 +2,14 @@
 
 import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from raymorph.example_faces import example_faces
 from raymorph.layers import Frozen
 from raymorph.views import View, cut
 
@@ -29,15 +31,24 @@ class Description:
     """The usual Euclidean distance between two people's embeddings; √2 for unrelated unit vectors."""
 
 
+def example_inputs(description: Description, count: int) -> Tensor:
+    """Example faces as the described network takes them."""
+    pixels = 255 * example_faces(count, description.view, description.size)
+    if description.channels == "bgr":
+        pixels = pixels.flip(1)
+    return (pixels - torch.tensor(description.mean).view(3, 1, 1)) / torch.tensor(description.std).view(3, 1, 1)
+
+
 class System(nn.Module):
-    """A frozen, differentiable FR system. Embeddings have unit length if the comparator is the cosine."""
+    """A frozen FR system. Embeddings have unit length if the comparator is the cosine."""
 
     mean: Tensor
     std: Tensor
 
     def __init__(self, network: nn.Module, description: Description) -> None:
         super().__init__()
-        self.network, self.description = Frozen(network), description
+        self.network = Frozen(network, examples=partial(example_inputs, description, 2))
+        self.description = description
         self.register_buffer("mean", torch.tensor(description.mean).view(3, 1, 1) / 255)
         self.register_buffer("std", torch.tensor(description.std).view(3, 1, 1) / 255)
 
@@ -58,10 +69,13 @@ class System(nn.Module):
         """How far apart people lie, 1 for unrelated unit vectors. Dividing by it puts systems on one scale."""
         return self.description.impostor_distance / 2**0.5
 
-    def fast(self, dtype: torch.dtype) -> "System":
-        twin = copy.deepcopy(self)
-        twin.network = self.network.fast(dtype)
-        return twin
+    def fast(self, dtype: torch.dtype, *, gradients: bool = True) -> "System":
+        """A copy with the fastest form of the network that gives the same results: see `Frozen.fast`."""
+        return self.with_network(self.network.fast(dtype, gradients=gradients))
+
+    def with_network(self, network: Frozen) -> "System":
+        """A copy of the system that has another network."""
+        return copy.deepcopy(self, memo={id(self.network): network})
 
 
 def similarity(a: Tensor, b: Tensor, comparator: Comparator) -> Tensor:

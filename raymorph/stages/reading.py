@@ -43,8 +43,8 @@ class Reading:
 
 
 def scorer(system: Installed) -> System:
-    """Scores are always float32."""
-    return system.load().to(best_device()).fast(torch.float32)
+    """The system as it gives scores: on the best device, and always in float32."""
+    return system.load().to(best_device()).fast(torch.float32, gradients=False)
 
 
 class Reader:

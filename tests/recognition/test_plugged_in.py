@@ -1,9 +1,13 @@
 import sys
+from dataclasses import asdict
 
 import pytest
+import torch
 
 from raymorph.errors import UserError
+from raymorph.hashing import digest
 from raymorph.recognition.catalog import find_system, find_systems, find_weighted, named_numbers
+from raymorph.stages.reading import scorer
 from raymorph.views import MASTER
 from tests import tiny
 
@@ -18,6 +22,11 @@ def Make(): return tiny.system(SEED, COMPARATOR)
 def bare(): return nn.Flatten()
 def unflattened(): return System(nn.Identity(), Make().description)
 def misfit(): return System(nn.Linear(5, 5), Make().description)
+
+class BatchNormAct2d(nn.BatchNorm2d):
+    def forward(self, x): return super().forward(x).relu()
+
+def timm(): return System(nn.Sequential(nn.Conv2d(3, 4, 4, 4), BatchNormAct2d(4), nn.Flatten()), Make().description)
 
 def detached():
     network = nn.Flatten()
@@ -61,9 +70,23 @@ def test_a_changed_plug_in_has_another_key_and_a_worker_refuses_it(change):
         ("MyFr:bare", "must return a raymorph.recognition.system.System"),
         ("MyFr:unflattened", r"must give \(2, length\)"),
         ("MyFr:misfit", "cannot embed an image"),
-        ("MyFr:detached", "no gradient"),
     ],
 )
 def test_an_unusable_plug_in_is_explained(name, message):
     with pytest.raises(UserError, match=message):
         find_system(name)
+
+
+def test_a_plug_in_with_no_gradient_can_score_but_not_be_optimised_against():
+    assert scorer(find_system("MyFr:detached"))(tiny.images(2), MASTER).shape == (2, 3 * 16 * 16)
+    with pytest.raises(UserError, match="cannot be optimised against: its embeddings have no gradient"):
+        find_weighted(["MyFr:detached"])
+
+
+@pytest.mark.parametrize(("name", "keeps_its_key"), [("MyFr:Make", True), ("MyFr:timm", False)])
+def test_scores_are_the_plain_networks_and_only_wrongly_stored_embeddings_are_dropped(name, keeps_its_key):
+    system = find_system(name)
+    images = tiny.images(3)
+    torch.testing.assert_close(scorer(system)(images, MASTER), system.load()(images, MASTER))
+    key = digest(system.sha256, asdict(system.description))
+    assert (system.record() == {"name": name, "sha256": system.sha256, "key": key, "weight": 1.0}) == keeps_its_key

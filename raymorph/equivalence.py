@@ -1,0 +1,58 @@
+"""Measuring whether two networks compute the same function, on example inputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """The largest relative errors that rounding explains."""
+
+    outputs: float
+    gradients: float
+
+
+FLOAT32 = Tolerance(outputs=1e-4, gradients=0.05)
+"""Gradients need more room, because rounding moves a few activations across a ReLU's kink."""
+BFLOAT16 = Tolerance(outputs=0.25, gradients=2.0)
+"""With three digits, a comparison shows only gross faults."""
+
+
+@dataclass(frozen=True)
+class Response:
+    """What a network made of some inputs."""
+
+    outputs: Tensor
+    gradients: Tensor | None
+    """The gradient of a fixed random mix of the outputs with respect to the inputs, if it was asked for."""
+
+    def matches(self, reference: "Response", tolerance: Tolerance) -> bool:
+        if not is_close(self.outputs, reference.outputs, tolerance.outputs):
+            return False
+        if self.gradients is None or reference.gradients is None:
+            return self.gradients is reference.gradients
+        return is_close(self.gradients, reference.gradients, tolerance.gradients)
+
+
+def response(network: Callable[[Tensor], Tensor], inputs: Tensor, *, gradients: bool) -> Response:
+    """Runs the network, whatever the caller's gradient mode. The gradients are None if the network has none."""
+    with torch.inference_mode(False), torch.set_grad_enabled(gradients):
+        inputs = inputs.detach().clone().requires_grad_(gradients)
+        outputs = network(inputs.clone())  # A network may change its input in place.
+        if not (gradients and outputs.requires_grad):
+            return Response(outputs, None)
+        mix = torch.randn(outputs.shape, generator=torch.Generator().manual_seed(0))
+        (input_gradients,) = torch.autograd.grad(outputs, inputs, mix.to(outputs), allow_unused=True)
+    return Response(outputs.detach(), input_gradients)
+
+
+def is_close(values: Tensor, reference: Tensor, tolerance: float) -> bool:
+    """Whether each sample's error is within `tolerance` of its length. NaN is close to nothing."""
+    if values.shape != reference.shape:
+        return False
+    errors = (values - reference).reshape(len(reference), -1).norm(dim=1)
+    lengths = reference.reshape(len(reference), -1).norm(dim=1)
+    return bool((errors <= tolerance * lengths).all())
