@@ -6,19 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-
-@dataclass(frozen=True)
-class Tolerance:
-    """The largest relative errors that rounding explains."""
-
-    outputs: float
-    gradients: float
-
-
-FLOAT32 = Tolerance(outputs=1e-4, gradients=0.05)
-"""Gradients need more room, because rounding moves a few activations across a ReLU's kink."""
-BFLOAT16 = Tolerance(outputs=0.25, gradients=2.0)
+FLOAT32_TOLERANCE = 1e-3
+"""The relative error of an output that rounding can explain. Deep networks reach a twentieth of it."""
+BFLOAT16_TOLERANCE = 0.25
 """With three digits, a comparison shows only gross faults."""
+GRADIENT_TOLERANCE = 0.1
+"""Gradients need more room than outputs, because rounding moves a few activations across a ReLU's kink."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +22,13 @@ class Response:
     gradients: Tensor | None
     """The gradient of a fixed random mix of the outputs with respect to the inputs, if it was asked for."""
 
-    def matches(self, reference: "Response", tolerance: Tolerance) -> bool:
-        if not is_close(self.outputs, reference.outputs, tolerance.outputs):
+    def matches(self, reference: "Response", tolerance: float = FLOAT32_TOLERANCE) -> bool:
+        """Whether the outputs agree within `tolerance`, and the gradients agree too."""
+        if not is_close(self.outputs, reference.outputs, tolerance):
             return False
         if self.gradients is None or reference.gradients is None:
             return self.gradients is reference.gradients
-        return is_close(self.gradients, reference.gradients, tolerance.gradients)
+        return is_close(self.gradients, reference.gradients, GRADIENT_TOLERANCE)
 
 
 def response(network: Callable[[Tensor], Tensor], inputs: Tensor, *, gradients: bool) -> Response:

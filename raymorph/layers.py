@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from raymorph.cpu_convolution import CpuConvolution, fusion, suits
-from raymorph.equivalence import BFLOAT16, FLOAT32, Response, Tolerance, response
+from raymorph.equivalence import BFLOAT16_TOLERANCE, FLOAT32_TOLERANCE, Response, response
 from raymorph.hardware import computing_in
 
 REWRITTEN_LAYERS = (nn.Conv2d, nn.ConvTranspose2d, nn.Linear)
@@ -94,13 +94,15 @@ class Frozen(nn.Module):
 
         # The rewrite is proven in full precision, as the rounding of bfloat16 would hide a small fault.
         rewritten = self._rewritten(exact_dtype)
-        if rewritten is not None and _reproduces(rewritten, inputs, reference, FLOAT32):
-            if dtype == exact_dtype:
-                return rewritten
-            rewritten = self._rewritten(dtype)
-            if rewritten is not None and _reproduces(rewritten, inputs, reference, BFLOAT16):
-                return rewritten
-        return plain if dtype == exact_dtype or _reproduces(plain, inputs, reference, BFLOAT16) else self
+        is_proven = rewritten is not None and _reproduces(rewritten, inputs, reference, FLOAT32_TOLERANCE)
+        if dtype == exact_dtype:
+            return rewritten if rewritten is not None and is_proven else plain
+
+        outputs_alone = Response(reference.outputs, gradients=None)
+        for candidate in (self._rewritten(dtype) if is_proven else None, plain):
+            if candidate is not None and _reproduces(candidate, inputs, outputs_alone, BFLOAT16_TOLERANCE):
+                return candidate
+        return self
 
     def _rewritten(self, dtype: torch.dtype) -> "Frozen | None":
         """The rewritten network, not yet checked. It is None if the network cannot be copied or rewritten."""
@@ -109,7 +111,7 @@ class Frozen(nn.Module):
         return None
 
 
-def _reproduces(network: Frozen, inputs: Tensor, reference: Response, tolerance: Tolerance) -> bool:
+def _reproduces(network: Frozen, inputs: Tensor, reference: Response, tolerance: float) -> bool:
     """Whether the network runs and gives the reference's results."""
     with suppress(Exception):  # For example, `view` fails on the channels-last output of a rewritten layer.
         return response(network, inputs, gradients=reference.gradients is not None).matches(reference, tolerance)

@@ -40,7 +40,8 @@ class Generator:
             frozen = copy.copy(network) if isinstance(network, Frozen) else Frozen(network)
             object.__setattr__(self, name, frozen)
         assert isinstance(self.decode, Frozen)
-        self.decode.examples = partial(_example_latents, self.encode, self.view, self.size, self.stride)
+        if self.decode.examples is None:
+            self.decode.examples = partial(example_latents, self.encode, self.view, self.size, self.stride)
 
     def networks(self) -> dict[str, nn.Module]:
         return {name: value for name, value in vars(self).items() if isinstance(value, nn.Module)}
@@ -52,7 +53,7 @@ class Generator:
         return self
 
 
-def _example_latents(encode: nn.Module, view: View, size: int, stride: float) -> Tensor:
+def example_latents(encode: nn.Module, view: View, size: int, stride: float) -> Tensor:
     """A batch of one latent near an example face's. The noise matters if the encoder gives only the mean latent."""
     face = example_faces(1, view, size)
     weights = [tensor for tensor in (*encode.parameters(), *encode.buffers()) if tensor.is_floating_point()]

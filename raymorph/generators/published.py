@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from raymorph.errors import UserError
 from raymorph.example_faces import example_faces
 from raymorph.generators.e4e import Encoder
-from raymorph.generators.generator import Generator
+from raymorph.generators.generator import Generator, example_latents
 from raymorph.generators.stylegan2 import Synthesis
 from raymorph.layers import Frozen
 from raymorph.morphing.mipgan_losses import VGGFeatures
@@ -47,6 +47,9 @@ VGG16 = Weights(
 
 W_STRIDE = 0.6
 """Turns Adam's rate of 0.05 into the 0.03 that MIPGAN takes in W+, whose coordinates have a spread of 0.44."""
+
+EXAMPLE_SIZE = 32
+"""The VQGAN and VGG-16 take images of any size, so small ones are enough to check their rewrites."""
 
 VQ_CONFIG: dict[str, Any] = {
     "block_out_channels": (128, 256, 512),
@@ -121,9 +124,11 @@ def load_vq_f4(path: Path) -> Generator:
     with torch.device("meta"):
         model = VQModel(**VQ_CONFIG)
     Checkpoint(path, "vq-f4").fill(_SameKeys(model, ()))
+    encoder = nn.Sequential(_Rescaled(2, -1), model.encoder, model.quant_conv)
+    decoder = nn.Sequential(model.post_quant_conv, model.decoder, _Rescaled(0.5, 0.5))
     return Generator(
-        nn.Sequential(_Rescaled(2, -1), model.encoder, model.quant_conv),
-        nn.Sequential(model.post_quant_conv, model.decoder, _Rescaled(0.5, 0.5)),
+        encoder,
+        Frozen(decoder, examples=partial(example_latents, encoder, MASTER, EXAMPLE_SIZE, stride=1.0)),
         MASTER,
         VQ_CONFIG["sample_size"],
         quantise=_NearestCodes(model.quantize),
@@ -132,7 +137,7 @@ def load_vq_f4(path: Path) -> Generator:
 
 def load_vgg16(path: Path) -> Frozen:
     network = Checkpoint(path, "vgg16").fill(_SameKeys(VGGFeatures(), ()), _VGG16_UNUSED)
-    return Frozen(network, examples=partial(example_faces, 1, MASTER, 64))
+    return Frozen(network, examples=partial(example_faces, 1, MASTER, EXAMPLE_SIZE))
 
 
 PUBLISHED: dict[str, tuple[Weights, Callable[[Path], object]]] = {

@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from raymorph.equivalence import FLOAT32, response
+from raymorph.equivalence import response
 from raymorph.errors import UserError, first_line
 from raymorph.example_faces import example_faces
 from raymorph.layers import Frozen, rewrite
@@ -44,4 +44,4 @@ def is_changed_by_blind_rewrite(system: System) -> bool:
         rewritten = response(partial(system.with_network(Frozen(network)), view=MASTER), faces, gradients=False)
     except Exception:
         return False
-    return not rewritten.matches(plain, FLOAT32)
+    return not rewritten.matches(plain)

@@ -73,7 +73,9 @@ def test_the_fast_network_gives_the_plain_ones_embeddings_and_gradients(name, or
 
     embeddings, gradients = run(plain)
     for dtype, distance, alignment in ((torch.float32, 1e-4, 0.999), (torch.bfloat16, 0.08, 0.9)):
-        fast_embeddings, fast_gradients = run(plain.fast(dtype))
+        fast = plain.fast(dtype)
+        assert fast.network.network is not plain.network.network  # The rewrite passed its check.
+        fast_embeddings, fast_gradients = run(fast)
         assert (fast_embeddings - embeddings).norm(dim=1).max() < distance
         assert torch.cosine_similarity(fast_gradients, gradients).min() > alignment
 

@@ -90,3 +90,9 @@ def test_scores_are_the_plain_networks_and_only_wrongly_stored_embeddings_are_dr
     torch.testing.assert_close(scorer(system)(images, MASTER), system.load()(images, MASTER))
     key = digest(system.sha256, asdict(system.description))
     assert (system.record() == {"name": name, "sha256": system.sha256, "key": key, "weight": 1.0}) == keeps_its_key
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_plug_in_can_be_found_with_gradients_off(mode):
+    with mode():
+        assert find_system("MyFr:Make").why_no_gradient is None
