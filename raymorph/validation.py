@@ -1,52 +1,34 @@
-"""Users' text files and settings, read strictly and refused in one line."""
+"""Users' settings, checked strictly and refused in one line."""
 
-import io
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, TypeVar
 
-import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from raymorph.errors import UserError
+from raymorph.sheets.documents import load_yaml
 from raymorph.storage.places import Place
 
 T = TypeVar("T")
 
 
-def read_lines(path: Place) -> Iterator[str]:
-    try:
-        with io.TextIOWrapper(path.open("rb"), "utf-8-sig") as text:
-            for line in text:
-                if "\0" in line:
-                    raise UnicodeError
-                yield line
-    except UnicodeError:
-        raise UserError(f'{path} is not UTF-8 text; save it as UTF-8 (in a spreadsheet: "CSV UTF-8")') from None
-    except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror}") from None
-
-
 def read_yaml(path: Place) -> dict[str, Any]:
-    try:
-        content = yaml.safe_load("".join(read_lines(path))) or {}
-    except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    """The settings in a YAML file."""
+    content = load_yaml(path, _setting_name) or {}
     if not isinstance(content, dict):
         raise UserError(f'{path} must hold lines of the form "name: value"')
-    return _normal_keys(content)
+    return content
 
 
-def _normal_keys(content: dict[Any, Any]) -> dict[str, Any]:
-    """Keys may be written as the flags are: `Learning-Rate` is `learning_rate`."""
-    return {
-        str(key).lower().replace("-", "_"): _normal_keys(value) if isinstance(value, dict) else value
-        for key, value in content.items()
-    }
+def _setting_name(key: str) -> str:
+    """The setting that a key stands for. Keys may be written as flags are: `Learning-Rate` is `learning_rate`."""
+    return key.lower().replace("-", "_")
 
 
 def validated(kind: type[T], values: Mapping[str, Any], where: str) -> T:
+    """The values as an instance of `kind`. A refusal begins with `where` and names the setting."""
     try:
         return TypeAdapter(kind).validate_python(values)
     except ValidationError as error:

@@ -1,96 +1,172 @@
 """The user's table of subjects and what is known of each, such as gender or age."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from raymorph.errors import UserError, suggest
-from raymorph.faces.sheets import Row, as_number, is_number, read_rows
+from raymorph.faces.names import name_key, normal_name
+from raymorph.sheets.cells import as_number, has_decimal_commas, is_no_value, is_number, may_be_thousands
+from raymorph.sheets.header import Headings
+from raymorph.sheets.rows import Row
+from raymorph.sheets.sheet import Sheet
 from raymorph.storage.places import Place
 
 MOST_VALUES = 30
 MOST_NUMBERS = 8  # With more, a column of numbers is cut into quartiles.
-_NOT_GIVEN = re.compile(r"|n/?a|nan|null|#n/a|#.+[!?]")
-_SUBJECT = re.compile(r"(subject|identity|person|face|participant)[\W_]*(id|name|no)?|id|name", re.IGNORECASE)
+_NOT_GIVEN = ("na", "nan", "null")
+_HEADINGS = Headings(
+    {"subject": r"(subject|identity|person|face|participant)(id|name|no)?|id|name"}, required=("subject",)
+)
 
 
 class Attributes:
-    """A subject goes by its name with or without its collection. Values ignore letter case."""
+    """The attributes of a workspace's subjects.
+
+    A subject goes by its name with or without its collection. Names and values ignore letter case and Unicode form.
+    """
 
     def __init__(self, path: Place, subjects: Iterable[str], note: Callable[[str], None]) -> None:
-        self.path, self.known, rows = path, dict[str, set[str]](), list(read_rows(path))
+        self.path = path
+        self._subjects: dict[str, set[str]] = defaultdict(set)
+        """The stored subjects that each name's key stands for."""
         for subject in subjects:
-            for name in (subject, subject.partition("/")[2]):
-                self.known.setdefault(name.casefold(), set()).add(subject)
-        header, column = self._header(rows)
-        self.names = {name: place for place, name in enumerate(header.cells) if name and place != column}
-        if len(self.names) < sum(map(bool, header.cells)) - 1:
-            raise UserError(f"{path} line {header.line}: two columns have one heading; rename one")
-        self.rows: dict[str, Row] = {}
-        unpadded, unknown = {name.lstrip("0"): name for name in self.known}, []
-        for row in (row for row in rows if row.line > header.line and row.cells != header.cells):
-            where, name = f"{path} line {row.line}", row.cell(column)
-            found = sorted(self.known.get(name.casefold(), ()))
-            if len(found) > 1:
-                raise UserError(f'{where}: "{name}" fits {found[0]} and {found[1]}; write one of those')
-            if not found and name.isdigit() and (padded := unpadded.get(name.lstrip("0"))):
-                raise UserError(f'{where}: no subject "{name}", but there is "{padded}"; save the ids as text')
-            if any(row.cells[len(header.cells) :]):
-                raise UserError(f"{where}: more cells than headings; quote a value that holds the separator")
-            if not found:
-                unknown.append(f'{where}: no subject "{name}"')
-            elif (first := self.rows.setdefault(found[0], row)) is not row:
-                raise UserError(f'{where}: "{name}" is on line {first.line} too; keep one line')
-        if not self.rows:
-            raise UserError(f"{unknown[0] if unknown else f'{path} lists nobody'}; name the subjects as in faces/")
-        if unknown:
-            note(f"{unknown[0]}; passed over, like {len(unknown) - 1} more")
+            self._subjects[name_key(subject)].add(subject)
+            if short_name := name_key(subject.partition("/")[2]):
+                self._subjects[short_name].add(subject)
 
-    def _header(self, rows: Sequence[Row]) -> tuple[Row, int]:
-        for row in rows[:20]:
-            places = [place for place, cell in enumerate(row.cells) if _SUBJECT.fullmatch(cell)]
-            if places and sum(map(bool, row.cells)) > 1:
-                return row, max(places, key=lambda place: sum(r.cell(place).casefold() in self.known for r in rows))
-        raise UserError(f"{self.path} needs a header, such as subject,gender")
+        self._sheet = Sheet(path, _HEADINGS, self._is_data)
+        if not self._sheet.is_named:
+            raise UserError(f"{path} needs a header, such as subject,gender")
+        rows = list(self._sheet)
+        subject_column = max(
+            self._sheet.headed("subject"),
+            key=lambda column: sum(name_key(row.cell(column)) in self._subjects for row in rows),
+        )
+        self.names = self._attribute_columns(subject_column)
+        """The column of each attribute, by its heading."""
+        self._rows = self._rows_by_subject(rows, subject_column, note)
 
     def column(self, wanted: str) -> str:
-        """`gender` finds `face_gender`."""
-        exact = [name for name in self.names if name.casefold() == wanted.casefold()]
-        found = exact or [name for name in self.names if wanted.casefold() in re.split(r"[\W_]", name.casefold())]
-        if len(found) != 1:
+        """The heading that the user means: `gender` finds `face_gender`."""
+        key = name_key(wanted)
+        exact = [name for name in self.names if name_key(name) == key]
+        fits = exact or [name for name in self.names if key in re.split(r"[\W_]", name_key(name))]
+        if len(fits) != 1:
             raise UserError(f'{self.path} has no one column "{wanted}"; there are: {", ".join(self.names)}')
-        return found[0]
+        return fits[0]
 
     def values(self, wanted: str) -> dict[str, str]:
-        """By subject, for those who have one."""
+        """An attribute's value for each subject who has one."""
         name = self.column(wanted)
-        cells = {subject: row.cell(self.names[name]).lower() for subject, row in self.rows.items()}
-        given = {subject: cell for subject, cell in cells.items() if not _NOT_GIVEN.fullmatch(cell)}
-        if all(map(is_number, given.values())):
-            given = dict(zip(given, _classes([as_number(cell) for cell in given.values()]), strict=True))
-        if len(set(given.values())) > MOST_VALUES:
+        column = self.names[name]
+        values = {}
+        for subject, row in self._rows.items():
+            value = normal_name(row.cell(column)).lower()
+            if not is_no_value(value) and value not in _NOT_GIVEN:
+                values[subject] = value
+        if all(map(_is_quantity, values.values())):
+            self._check_commas(column, values)
+            groups = _groups([as_number(value) for value in values.values()])
+            values = dict(zip(values, groups, strict=True))
+        if len(set(values.values())) > MOST_VALUES:
             raise UserError(
                 f'{self.path}: "{name}" has over {MOST_VALUES} values; group them, or choose another column'
             )
-        return given
+        return values
 
     def having(self, condition: str) -> set[str]:
         """The subjects that meet `ATTRIBUTE=VALUE`."""
-        name, equals, value = (part.strip() for part in condition.partition("="))
+        name, equals, wanted = (part.strip() for part in condition.partition("="))
         if not equals:
             raise UserError(f'"{condition}" needs the form ATTRIBUTE=VALUE, as in gender=female')
         values = self.values(name)
-        if not (found := {subject for subject, own in values.items() if own == value.lower()}):
-            there = sorted(set(values.values()))
-            raise UserError(f'nobody has {name} "{value}"{suggest(value, there) or "; there are: " + ", ".join(there)}')
-        return found
+        spellings = {name_key(wanted)}
+        if _is_quantity(wanted):
+            spellings.add(_spelled(as_number(wanted)))
+        subjects = {subject for subject, value in values.items() if name_key(value) in spellings}
+        if not subjects:
+            choices = sorted(set(values.values()))
+            hint = suggest(wanted, choices) or f"; there are: {', '.join(choices)}"
+            raise UserError(f'nobody has {name} "{wanted}"{hint}')
+        return subjects
+
+    def _is_data(self, row: Row) -> bool:
+        return not _HEADINGS.recognise(row) and any(name_key(cell) in self._subjects for cell in row.cells)
+
+    def _attribute_columns(self, subject_column: int) -> dict[str, int]:
+        columns: dict[str, int] = {}
+        for column in self._sheet.columns:
+            heading = normal_name(self._sheet.heading(column))
+            if heading and columns.setdefault(heading, column) != column:
+                raise self._sheet.header_error(
+                    f'columns {columns[heading] + 1} and {column + 1} have one heading, "{heading}"; rename one'
+                )
+        return {heading: column for heading, column in columns.items() if column != subject_column}
+
+    def _rows_by_subject(self, rows: list[Row], column: int, note: Callable[[str], None]) -> dict[str, Row]:
+        padded_names = {name.lstrip("0"): name for name in self._subjects}
+        by_subject: dict[str, Row] = {}
+        unknown = []
+        for row in rows:
+            where = self._sheet.where(row)
+            name = row.cell(column)
+            self._sheet.check_width(row)
+            # An older workspace may hold one name in two Unicode forms. The row is about both.
+            subjects = sorted(self._subjects.get(name_key(name), ()))
+            if others := [subject for subject in subjects if _collection(subject) != _collection(subjects[0])]:
+                raise UserError(f'{where}: "{name}" fits {subjects[0]} and {others[0]}; write one of those')
+            if not subjects:
+                whole_number = name.removesuffix(".0")
+                if whole_number.isdecimal() and (padded := padded_names.get(whole_number.lstrip("0"))):
+                    raise UserError(f'{where}: no subject "{name}", but there is "{padded}"; save the ids as text')
+                unknown.append(f'{where}: no subject "{name}"')
+            for subject in subjects:
+                if (first := by_subject.setdefault(subject, row)) is not row:
+                    raise UserError(f'{where}: "{name}" is on line {first.line} too; keep one line')
+        if not by_subject:
+            problem = unknown[0] if unknown else f"{self.path} lists nobody"
+            raise UserError(f"{problem}; name the subjects as in faces/")
+        if unknown:
+            note(f"{unknown[0]}; passed over, like {len(unknown) - 1} more")
+        return by_subject
+
+    def _check_commas(self, column: int, numbers: dict[str, str]) -> None:
+        """Refuses 1,200 beside 900, where the meaning of the comma decides which is the larger."""
+        if has_decimal_commas(numbers.values()) or all(map(may_be_thousands, numbers.values())):
+            return
+        for subject, number in numbers.items():
+            if may_be_thousands(number):
+                raise UserError(
+                    f'{self._sheet.where(self._rows[subject])}: "{number}" can be read two ways; '
+                    f"write {self._sheet.describe(column)} with a point, or no comma"
+                )
 
 
-def _classes(numbers: list[float]) -> list[str]:
+def _collection(subject: str) -> str:
+    return normal_name(subject.partition("/")[0])
+
+
+def _is_quantity(value: str) -> bool:
+    """Whether a value is a number that a float holds. A longer run of digits is a code, and stays text."""
+    return is_number(value) and abs(as_number(value)) < 2**53
+
+
+def _spelled(number: float) -> str:
+    """A number with every digit that tells it from another."""
+    return repr(float(number) + 0.0).removesuffix(".0")  # Adding zero turns −0 into 0.
+
+
+def _groups(numbers: list[float]) -> list[str]:
+    """The name of each number's group: the number itself, or among many the range of its quartile."""
     if len(set(numbers)) <= MOST_NUMBERS:
-        return [f"{number:g}" for number in numbers]
+        return [_spelled(number) for number in numbers]
     values = np.array(numbers)
-    quarters = np.searchsorted(np.quantile(values, [0.25, 0.5, 0.75], method="lower"), values)
-    names = {one: f"{values[quarters == one].min():g}-{values[quarters == one].max():g}" for one in set(quarters)}
-    return [names[one] for one in quarters]
+    quartiles = np.searchsorted(np.quantile(values, [0.25, 0.5, 0.75], method="lower"), values)
+    names = {}
+    for quartile in set(quartiles):
+        members = values[quartiles == quartile]
+        names[quartile] = f"{_spelled(members.min())}-{_spelled(members.max())}"
+    return [names[quartile] for quartile in quartiles]

@@ -1,6 +1,5 @@
 """The user's list of pairs: two photo names a line, and perhaps a name for the morph."""
 
-import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -9,26 +8,52 @@ from typing import NamedTuple
 
 from raymorph.errors import UserError, suggest
 from raymorph.faces.labels import Face
+from raymorph.faces.names import normal_name
 from raymorph.faces.photo_index import PhotoIndex
 from raymorph.faces.photos import is_photo_name
-from raymorph.faces.sheets import SNIFFED_LINES, Row, read_rows
+from raymorph.sheets.cells import is_number
+from raymorph.sheets.header import Headings
+from raymorph.sheets.rows import Row
+from raymorph.sheets.sheet import Sheet
 from raymorph.storage.places import Place
 
-_HEADING = re.compile(r"face|im(age|g)|photo|picture|file|source|subject|name|path|first|left|pair|^a$", re.IGNORECASE)
+_PHOTO = r"(face|image|img|photo|picture|file|source|subject|name|path)*"
+_HEADINGS = Headings(
+    {
+        # A bare number is no heading, as photos may be called 1 and 2.
+        "a": rf"(?!\d+$){_PHOTO}(a|1|first|left){_PHOTO}",
+        "b": rf"(?!\d+$){_PHOTO}(b|2|second|right){_PHOTO}",
+        "name": r"name|(morph|out|output)(name|file|filename|path|image)?",
+    },
+    required=("a", "b"),
+)
+_HEADING_WORD = re.compile(r"face|im(age|g)|photo|picture|file|source|subject|name|path|pair", re.IGNORECASE)
 
 
 class Pair(NamedTuple):
+    """The two source photos of a morph, and the name that the user gave it."""
+
     a: Face
     b: Face
     name: str | None = None
 
 
-class _Finder:
+class _Columns(NamedTuple):
+    a: int
+    b: int
+    name: int | None
+
+
+class _FaceFinder:
+    """Finds the stored face that a name in the list stands for."""
+
     def __init__(self, faces: Sequence[Face], rejects: Mapping[str, str]) -> None:
-        self.faces, self.by_id = faces, {face.face_id: face for face in faces}
+        self.faces = faces
+        self.by_id = {face.face_id: face for face in faces}
         self.by_source = PhotoIndex([face.source for face in faces])
         self.by_collection = PhotoIndex([f"{face.collection}/{face.source}" for face in faces])
-        self.reasons, self.rejected = list(rejects.values()), PhotoIndex(list(rejects))
+        self.rejected = PhotoIndex(list(rejects))
+        self.reasons = list(rejects.values())
         self.candidates = lru_cache(maxsize=len(faces))(self._candidates)
 
     def _candidates(self, name: str) -> list[Face]:
@@ -36,45 +61,52 @@ class _Finder:
             return [self.by_id[name]]
         return [self.faces[index] for index in self.by_collection.find(name) or self.by_source.find(name)]
 
+    def is_photo(self, cell: str) -> bool:
+        """Whether a cell names a stored photo, or at least looks like a photo's name."""
+        return is_photo_name(cell) or bool(self.candidates(cell))
+
     def face(self, name: str, where: str) -> Face:
-        found = self.candidates(name)
-        if len(found) > 1:
-            fits = " and ".join(f"{face.collection}/{face.source}" for face in found[:2])
-            raise UserError(f'{where}: "{name}" fits {fits}; give its folder too')
-        if not found:
+        """The one source photo of this name."""
+        fits = self.candidates(name)
+        if len(fits) > 1:
+            both = " and ".join(f"{face.collection}/{face.source}" for face in fits[:2])
+            raise UserError(f'{where}: "{name}" fits {both}; give its folder too')
+        if not fits:
             if rejected := self.rejected.find(name):
                 raise UserError(f'{where}: "{name}" was rejected ({self.reasons[rejected[0]]}); remove the line')
             known = (face.source if "/" in name else PurePosixPath(face.source).name for face in self.faces)
             raise UserError(f'{where}: no face "{name}"{suggest(name, known) or "; prepare it or remove the line"}')
-        if not found[0].is_source:
-            role = "a probe" if found[0].role == "probe" else "for training only"
+        if not fits[0].is_source:
+            role = "a probe" if fits[0].role == "probe" else "for training only"
             raise UserError(f'{where}: "{name}" is {role} and cannot go into a morph; remove the line')
-        return found[0]
+        return fits[0]
 
 
-class _Made:
-    """The files of morphs that a list describes."""
+class _MorphFiles:
+    """The files of another tool's morphs, each of which a list may name once."""
 
     def __init__(self, paths: Sequence[str]) -> None:
-        self.index, self.lines = PhotoIndex(paths), dict[object, int]()
+        self.index = PhotoIndex(paths)
+        self.line_of_file: dict[str, int] = {}
+        self.line_of_pair: dict[tuple[Face, Face], int] = {}
 
-    def placed(self, pair: Pair, line: int, where: str) -> Pair:
+    def with_file(self, pair: Pair, line: int, where: str) -> Pair:
+        """The pair with the path of its morph's file as its name."""
         if not pair.name:
             raise UserError(f"{where}: a line needs the morph's file besides its two source photos")
-        found = [self.index.paths[place] for place in self.index.find(pair.name)]
-        if not found:
-            raise UserError(
-                f'{where}: no morph "{pair.name}"{suggest(pair.name, self.index.paths) or " in that folder"}'
-            )
-        if len(found) > 1:
-            raise UserError(f'{where}: "{pair.name}" fits {found[0]} and {found[1]}; give its folder too')
-        if (first := self.lines.setdefault(found[0], line)) != line:
+        fits = [self.index.paths[index] for index in self.index.find(pair.name)]
+        if not fits:
+            hint = suggest(pair.name, self.index.paths) or " in that folder"
+            raise UserError(f'{where}: no morph "{pair.name}"{hint}')
+        if len(fits) > 1:
+            raise UserError(f'{where}: "{pair.name}" fits {fits[0]} and {fits[1]}; give its folder too')
+        if (first := self.line_of_file.setdefault(fits[0], line)) != line:
             raise UserError(f'{where}: "{pair.name}" is on line {first} too; keep one line')
-        if (first := self.lines.setdefault(pair[:2], line)) != line:
+        if (first := self.line_of_pair.setdefault((pair.a, pair.b), line)) != line:
             raise UserError(
                 f"{where}: line {first} has these sources too; import further morphs of a pair on their own"
             )
-        return pair._replace(name=found[0])
+        return pair._replace(name=fits[0])
 
 
 def read_pair_list(
@@ -88,54 +120,90 @@ def read_pair_list(
 
     With `morphs`, each line must name one of those files, whose path becomes the pair's name, and none may repeat.
     """
-    rest, finder = read_rows(path), _Finder(faces, rejects)
-    rows = list(itertools.islice(rest, SNIFFED_LINES))
-
-    def photo_columns(row: Row) -> list[int]:
-        """Those that hold known photos; failing two of them, those that look like photos too."""
-        known = [column for column, cell in enumerate(row.cells) if cell and finder.candidates(cell)]
-        return known if len(known) > 1 else [i for i, cell in enumerate(row.cells) if i in known or is_photo_name(cell)]
-
-    start = next((index for index, row in enumerate(rows) if photo_columns(row)), 0)
-    found = photo_columns(rows[start])
-    first, second = found[:2] if len(found) > 1 else (0, 1)
-    # A line above the first pair is a heading only if it cannot be a mistyped pair.
-    with_suffixes = is_photo_name(rows[start].cell(first))
-    headings = [
-        row for row in rows[:start] if with_suffixes or not row.cell(second) or _HEADING.search(row.cell(first))
-    ]
-    if headings and (headings[-1].cell(first).lower(), headings[-1].cell(second).lower()) == ("face_b", "face_a"):
-        ends = second, first
-    else:
-        ends = first, second
-    titles = [cell.lower() for cell in headings[-1].cells] if headings else []
-    named = next((i for i, title in enumerate(titles) if title == "name" and i not in ends), second + 1)
-    if made := morphs and _Made(morphs):
-        columns = (i for i, cell in enumerate(rows[start].cells) if i not in ends and made.index.find(cell))
-        named = next(columns, named if first == 0 else 0)
-    for row in headings[:10]:
+    finder = _FaceFinder(faces, rejects)
+    morph_files = _MorphFiles(morphs) if morphs else None
+    sheet = Sheet(path, _HEADINGS, lambda row: any(map(finder.is_photo, row.cells)))
+    if not sheet.sample:
+        return
+    columns = _find_columns(sheet, finder, morph_files)
+    _refuse_mistyped_first_pairs(sheet, columns, finder)
+    for row in sheet.skipped[:10]:
         note(f"{path}: line {row.line} is taken as a heading")
 
+    headed_as_name = columns.name in sheet.headed("name")
     collection = None
-    for row in itertools.chain(rows, rest):
-        if any(row.cells == heading.cells for heading in headings):
-            continue
-        where = f"{path} line {row.line}"
-        if not (row.cell(first) and row.cell(second)):
+    for row in sheet:
+        where = sheet.where(row)
+        if not (row.cell(columns.a) and row.cell(columns.b)):
             raise UserError(f"{where}: a pair needs two photo names")
-        for cell in row.cells[second + 1 :]:
-            if is_photo_name(cell) and finder.candidates(cell):
+        for column in range(max(columns.a, columns.b) + 1, len(row.cells)):
+            cell = row.cell(column)
+            if is_photo_name(cell) and finder.candidates(cell) and not (headed_as_name and column == columns.name):
                 raise UserError(f'{where}: "{cell}" is a third photo; a morph has two')
-        a, b = (finder.face(row.cell(column), where) for column in ends)
-        pair = Pair(a, b, row.cell(named) or None)
+        a = finder.face(row.cell(columns.a), where)
+        b = finder.face(row.cell(columns.b), where)
+        pair = Pair(a, b, row.cell(columns.name) or None)
         collection = collection or a.collection
-        _check(pair, collection, where)
-        yield made.placed(pair, row.line, where) if made else pair
+        _check_pair(pair, collection, where)
+        yield morph_files.with_file(pair, row.line, where) if morph_files else pair
 
 
-def _check(pair: Pair, collection: str, where: str) -> None:
+def _find_columns(sheet: Sheet, finder: _FaceFinder, morph_files: _MorphFiles | None) -> _Columns:
+    """The columns, as the header names them or else as the first pair shows them."""
+    example = next((row for row in sheet.sample if any(map(finder.is_photo, row.cells))), sheet.sample[0])
+    a, b = _photo_columns(sheet, example, finder)
+    others = [column for column in sheet.columns if column not in (a, b)]
+    headed = [column for column in sheet.headed("name") if column in others]
+    following = next((column for column in others if column > max(a, b)), max(a, b) + 1)
+    if morph_files:
+        with_morph = [column for column in headed + others if morph_files.index.find(example.cell(column))]
+        return _Columns(a, b, [*with_morph, *headed, *others, following][0])
+    if headed:
+        return _Columns(a, b, min(headed, key=lambda column: sheet.heading(column).lower() != "name"))
+    # A number under another heading, such as a similarity, is not the morph's name.
+    is_measure = bool(sheet.heading(following)) and is_number(example.cell(following))
+    return _Columns(a, b, None if is_measure else following)
+
+
+def _photo_columns(sheet: Sheet, example: Row, finder: _FaceFinder) -> tuple[int, int]:
+    photos = [column for column in sheet.columns if finder.is_photo(example.cell(column))]
+    # A number or a subject's name may also be the stem of a photo, so names with a suffix come first.
+    photos.sort(key=lambda column: not is_photo_name(example.cell(column)))
+    headed_a = [column for column in photos if column in sheet.headed("a")]
+    headed_b = [column for column in photos if column in sheet.headed("b")]
+    if headed_a and headed_b:
+        return headed_a[0], headed_b[0]
+
+    photos = [column for column in photos if column not in sheet.headed("name")]
+    with_suffix = [column for column in photos if is_photo_name(example.cell(column))]
+    if len(with_suffix) > 1:
+        photos = with_suffix
+    stored = [column for column in photos if finder.candidates(example.cell(column))]
+    if len(stored) > 2 and not with_suffix:
+        raise UserError(
+            f"{sheet.where(example)}: columns {', '.join(str(column + 1) for column in stored)} may each be a photo; "
+            "head the pair's two face_a and face_b"
+        )
+    for columns in (stored, photos):
+        if len(columns) > 1:
+            return min(columns[:2]), max(columns[:2])
+    if sheet.is_named:
+        return sheet.headed("a")[0], sheet.headed("b")[0]
+    return sheet.position(0), sheet.position(1)
+
+
+def _refuse_mistyped_first_pairs(sheet: Sheet, columns: _Columns, finder: _FaceFinder) -> None:
+    """In a list without suffixes, a line of two unknown words above the first pair may be a mistyped pair."""
+    if sheet.is_named or is_photo_name(sheet.sample[0].cell(columns.a)):
+        return
+    for row in sheet.skipped:
+        if row.cell(columns.b) and not _HEADING_WORD.search(row.cell(columns.a)):
+            finder.face(row.cell(columns.a), sheet.where(row))
+
+
+def _check_pair(pair: Pair, collection: str, where: str) -> None:
     a, b = pair.a, pair.b
-    if a.subject == b.subject:
+    if normal_name(a.subject) == normal_name(b.subject):
         raise UserError(f"{where}: both photos show {a.subject}; a morph needs two people")
     if others := {a.collection, b.collection} - {collection}:
         raise UserError(f"{where}: a pair set stays in one collection, but this has {collection} and {others.pop()}")

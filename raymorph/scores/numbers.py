@@ -1,64 +1,54 @@
 """Scores as programs and spreadsheets write them."""
 
-import itertools
 import math
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from raymorph.errors import UserError
-from raymorph.faces.sheets import SNIFFED_LINES, Row, as_number, is_number, read_rows
+from raymorph.sheets.cells import (
+    as_number,
+    has_decimal_commas,
+    is_no_value,
+    is_no_value_word,
+    is_number,
+    may_be_thousands,
+)
+from raymorph.sheets.header import Headings
+from raymorph.sheets.rows import Row
+from raymorph.sheets.sheet import Sheet
 from raymorph.storage.places import Place
 
 NOT_ACQUIRED = {"", "nan", "na", "n/a", "fta"}
-_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
 
 
 def is_score(cell: str) -> bool:
-    return is_number(cell) or cell.lower() in NOT_ACQUIRED - {""}
+    """Whether a cell is a number, or a word for a failure to acquire."""
+    return is_number(cell) or (bool(cell) and cell.lower() in NOT_ACQUIRED)
 
 
-class ScoreFile:
-    """Its rows from the first that `is_data`. Titles and a header may stand above that."""
+def stands_for_score(cell: str) -> bool:
+    """Whether a cell is a score, or what a program writes in the place of one. Its row is then no title."""
+    is_error = cell.startswith("#") and cell != "#" and is_no_value(cell)
+    return is_score(cell) or is_error or is_no_value_word(cell) or cell.lower().lstrip("+-") in ("inf", "infinity")
 
-    def __init__(self, path: Place, is_data: Callable[[Row], bool]) -> None:
-        self.path, self.rest = path, map(_trimmed, read_rows(path))
-        first = list(itertools.islice(self.rest, SNIFFED_LINES))
-        start = next((place for place, row in enumerate(first) if is_data(row)), None)
-        if start is None:
-            raise UserError(f"{path} line {first[-1].line}: neither this nor any line above is a line of scores")
-        # A column with nothing in it is a spacer, and no failure to acquire.
-        columns = range(max(len(row.cells) for row in first[start:]))
-        self.spacers = {column for column in columns if not any(row.cell(column) for row in first[start:])}
-        self.above, self.first = (list(map(self._closed_up, rows)) for rows in (first[:start], first[start:]))
-        commas = (cell for row in self.first for cell in row.cells if "," in cell and is_number(cell))
-        self.decimal_commas = not all(map(_THOUSANDS.fullmatch, commas))
 
-    def __iter__(self) -> Iterator[Row]:
-        headings = [row.cells for row in self.above]
-        return (
-            row for row in itertools.chain(self.first, map(self._closed_up, self.rest)) if row.cells not in headings
-        )
+class ScoreSheet(Sheet):
+    """A table that has at least one line of scores."""
 
-    def _closed_up(self, row: Row) -> Row:
-        return Row(row.line, [cell for column, cell in enumerate(row.cells) if cell or column not in self.spacers])
+    def __init__(self, path: Place, headings: Headings, is_data: Callable[[Row], bool]) -> None:
+        super().__init__(path, headings, is_data)
+        if not any(map(is_data, self.sample)):
+            last = (self.sample or self.skipped)[-1]
+            raise UserError(f"{self.where(last)}: neither this nor any line above is a line of scores")
+        self._has_decimal_commas = has_decimal_commas(cell for row in self.sample for cell in row.cells)
 
-    def where(self, row: Row) -> str:
-        return f"{self.path} line {row.line}"
-
-    def number(self, row: Row, column: int, may_fail: bool = False) -> float:
-        """NaN for a failure to acquire, if it `may_fail`."""
+    def score(self, row: Row, column: int) -> float:
+        """The number in a cell."""
         cell = row.cell(column)
-        if may_fail and cell.lower() in NOT_ACQUIRED:
-            return math.nan
-        if "," in cell and not self.decimal_commas and _THOUSANDS.fullmatch(cell):
-            raise UserError(f'{self.where(row)}: "{cell}" can be read two ways; write it with a point, or no comma')
+        if not self._has_decimal_commas and may_be_thousands(cell):
+            raise UserError(
+                f'{self.where(row)}: "{cell}" can be read two ways; '
+                f"write {self.describe(column)} with a point, or no comma"
+            )
         if not is_number(cell) or math.isinf(value := as_number(cell)):
-            raise UserError(f'{self.where(row)}: "{cell}" is no score; write a plain number')
+            raise UserError(f'{self.where(row)}: "{cell}" is no score; write a plain number in {self.describe(column)}')
         return value
-
-
-def _trimmed(row: Row) -> Row:
-    """Spreadsheets pad short rows."""
-    while not row.cells[-1]:
-        row.cells.pop()
-    return row

@@ -8,7 +8,9 @@ from raymorph.metrics.intervals import Estimate, Resamples
 from raymorph.metrics.thresholds import fnmr
 from raymorph.metrics.vulnerability import Figure, Rates, outcomes
 from raymorph.report.tables import TITLES, Cell, Table
-from raymorph.scores.recognition import find_file, read_attempts, read_genuine, read_thresholds
+from raymorph.scores.genuine_file import read_genuine
+from raymorph.scores.recognition import find_file, read_attempts
+from raymorph.scores.thresholds import read_thresholds
 from raymorph.stages.progress import note
 from raymorph.storage.places import Location, place
 
@@ -57,34 +59,37 @@ def _spelled(estimate: dict[str, Any]) -> str:
 
 
 def score(location: Location, thresholds: Location, form: str | None = None, seed: int = 0) -> Scores:
-    """`form` is `map` or `mvr`; by default each file's content tells."""
+    """The metrics of the score files in a folder. `form` is `map` or `mvr`; by default each file's content tells."""
     if not (folder := place(location)).is_dir():
         raise UserError(f"{folder} is not a folder; name the folder that holds a score file for each system")
     given = read_thresholds(place(thresholds))
-    paths = [path for name in given if (path := find_file(folder, name, ("", "_mvr"), needed=True))]
-    attempts, signs = read_attempts(paths, form, note), [1 if similar else -1 for _, similar in given.values()]
-    for column, sign in enumerate(signs):
-        attempts.scores[:, column] *= sign
-    limits = {name: sign * limit for (name, (limit, _)), sign in zip(given.items(), signs, strict=True)}
+    attempts = read_attempts(folder, given, form, note)
+    limits = {system: threshold.sign * threshold.value for system, threshold in given.items()}
     rates = Rates(Resamples(attempts.subjects, seed))
     rates.add(outcomes(attempts.scores, attempts.probes, limits), attempts.subjects, slice(None))
     figures = rates.figures()
 
-    for name, sign in zip(given, signs, strict=True):
-        if path := find_file(folder, name, ("_bonafide", "_bona_fide", "_mvr_bonafide"), needed=False):
-            genuine, subjects = read_genuine(path)
-            rejected = figures[Figure("fnmr", name)] = fnmr(
-                sign * genuine, subjects, limits[name], Resamples(subjects, seed)
-            )
-            figures[Figure("rmmr", name)] = figures[Figure("mmpmr_minmax", name)].plus(rejected)
+    for system, threshold in given.items():
+        if path := find_file(folder, system, ("_bonafide", "_bona_fide", "_mvr_bonafide")):
+            genuine, subjects = read_genuine(path, threshold)
+            rejected = fnmr(threshold.sign * genuine, subjects, limits[system], Resamples(subjects, seed))
+            figures[Figure("fnmr", system)] = rejected
+            figures[Figure("rmmr", system)] = figures[Figure("mmpmr_minmax", system)].plus(rejected)
     systems = {
-        system: {"threshold": limit, "is_similarity": similar}
-        | {name.metric: own._asdict() for name, own in figures.items() if name.system == system}
-        for system, (limit, similar) in given.items()
+        system: {"threshold": threshold.value, "is_similarity": threshold.is_similarity}
+        | {figure.metric: estimate._asdict() for figure, estimate in figures.items() if figure.system == system}
+        for system, threshold in given.items()
     }
-    rows, morphs = sorted({name.attempts for name in figures if name.attempts}), len(attempts.scores)
+    morphs = len(attempts.scores)
+    rows = sorted({figure.attempts for figure in figures if figure.attempts})
     matrix = [[figures[Figure("map", attempts=r, systems=c + 1)] for c in range(len(given))] for r in rows]
-    shares, lows, highs = ([[cell[end] for cell in row] for row in matrix] for end in range(3))
-    counts = [[round(share * morphs) for share in row] for row in shares]
-    resampled = "subjects" if attempts.names_people else "morphs"
-    return Scores(morphs, systems, counts, shares, lows, highs, figures[Figure("gmap")]._asdict(), resampled)
+    return Scores(
+        morphs=morphs,
+        systems=systems,
+        map_counts=[[round(cell.value * morphs) for cell in row] for row in matrix],
+        map=[[cell.value for cell in row] for row in matrix],
+        map_low=[[cell.low for cell in row] for row in matrix],
+        map_high=[[cell.high for cell in row] for row in matrix],
+        gmap=figures[Figure("gmap")]._asdict(),
+        resampled="subjects" if attempts.names_people else "morphs",
+    )

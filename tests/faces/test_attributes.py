@@ -52,3 +52,34 @@ def test_an_unknown_subject_is_named_with_its_line(tmp_path):
 def test_faults(tmp_path, text, message):
     with pytest.raises(UserError, match=message):
         attributes(tmp_path, text).having("gender=female")
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["20200101", "20200102", "20200109", "20200131"],
+        ["1.0000001", "1.0000002"],
+        ["12345678901234567890", "12345678901234567891"],
+    ],
+)
+def test_numbers_that_differ_are_groups_that_differ(tmp_path, values):
+    table = attributes(tmp_path, "subject,session\n" + "".join(f"00{n},{v}\n" for n, v in enumerate(values, 1)))
+    assert list(table.values("session").values()) == values
+    assert table.having(f"session={values[1]}") == {"frll/002"}
+
+
+def test_a_comma_that_may_mark_thousands_is_refused(tmp_path):
+    with pytest.raises(UserError, match='line 2: "1,200" can be read two ways'):
+        attributes(tmp_path, "subject;days\n001;1,200\n002;900\n").values("days")
+
+
+@pytest.mark.parametrize("written", ["Zo\u00eb", "Zoe\u0308"])
+@pytest.mark.parametrize("stored", [["c/Zo\u00eb"], ["c/Zoe\u0308"], ["c/Zo\u00eb", "c/Zoe\u0308", "c/Zo\u00eb "]])
+def test_a_subject_is_found_in_whatever_form_it_is_stored(tmp_path, written, stored):
+    (tmp_path / "info.csv").write_bytes(f"subject,gender\n{written},f\nNan,m\n".encode())
+    table = Attributes(tmp_path / "info.csv", [*stored, "c/Nan"], print)
+    assert table.values("gender") == dict.fromkeys(stored, "f") | {"c/Nan": "m"}
+
+
+def test_a_pandas_index_is_no_attribute(tmp_path):
+    assert list(attributes(tmp_path, "Unnamed: 0,subject,gender\n0,001,f\n1,002,m\n").names) == ["gender"]

@@ -148,6 +148,7 @@ def test_output_names_are_kept_and_what_is_passed_over_is_said(tmp_path):
         ("001_03.jpg,002_03.jpg\n\n003_3.jpg,001_03.jpg", 'line 3: no face "003_3.jpg"; did you mean "003_03.jpg"'),
         ("01_03.jpg,02_03.jpg\n001_03.jpg,002_03.jpg", 'line 1: no face "01_03.jpg"'),
         ("01_03,02_03\n001_03,002_03", 'line 1: no face "01_03"'),
+        ("1,2\n001_03,002_03", 'line 1: no face "1"'),
         ("001_03.jpg,002_03.jpg\n003_03.jpg", "line 2: a pair needs two"),
         ("001_03.jpg,002_03.jpg,003_03.jpg", "a third photo"),
         ("001_03.jpg,001_03.jpg", "needs two people"),
@@ -163,3 +164,35 @@ def test_output_names_are_kept_and_what_is_passed_over_is_said(tmp_path):
 def test_a_bad_line_is_named(tmp_path, text, message):
     with pytest.raises(UserError, match=message):
         read(tmp_path, text)
+
+
+def numbered_pairs(tmp_path, text, morphs=None):
+    faces = [face(f"{number}.jpg", f"c/{number}") for number in range(5)]
+    (tmp_path / "pairs.csv").write_text(text)
+    pairs = read_pair_list(tmp_path / "pairs.csv", faces, {}, print, morphs)
+    return [(pair.a.source, pair.b.source, pair.name) for pair in pairs]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",a,b\n1,3,4",
+        "pair,image1,image2\n1,3,4",
+        "1,3.jpg,4.jpg",
+        "image2,image1\n4,3",
+        "a,b,similarity\n3.jpg,4.jpg,0.9",
+        "subject_a,subject_b,face_a,face_b\n1,2,3.jpg,4.jpg",
+    ],
+)
+def test_a_number_beside_the_pair_is_neither_a_photo_nor_a_name(tmp_path, text):
+    assert numbered_pairs(tmp_path, text) == [("3.jpg", "4.jpg", None)]
+
+
+def test_three_numbers_that_may_each_be_a_photo_are_refused(tmp_path):
+    with pytest.raises(UserError, match="line 1: columns 1, 2, 3 may each be a photo"):
+        numbered_pairs(tmp_path, "1,3,4")
+
+
+@pytest.mark.parametrize("text", ["m.png,3.jpg,4.jpg", "3.jpg,4.jpg,m.png", "m.png 3 4", ",morph,a,b\n0,m,3,4"])
+def test_the_file_of_an_imported_morph_may_come_first_or_last(tmp_path, text):
+    assert numbered_pairs(tmp_path, text, ["x/m.png"]) == [("3.jpg", "4.jpg", "x/m.png")]

@@ -97,3 +97,76 @@ def test_a_fault_is_named_with_its_line(folder, name, rows, message):
     with pytest.raises(UserError) as error:
         scored(folder)
     assert message in str(error.value)
+
+
+def scored_text(folder, text, limit=0.5, is_similarity=True):
+    (folder / "limits.json").write_text(json.dumps({"A": [limit, is_similarity]}))
+    (folder / "A.txt").write_bytes(text.encode())
+    return scored(folder)
+
+
+def test_a_pandas_index_is_no_score(folder):
+    text = ",morph,subject,s1,s2\n0,m1,ann,0.1,0.2\n1,m1,bob,0.1,0.2\n2,m2,cy,0.1,0.2\n3,m2,dee,0.1,0.2\n"
+    result = scored_text(folder, text)
+    assert result.systems["A"]["mmpmr"]["value"] == 0
+    assert result.map_counts == [[0], [0]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "morph,subject,score2,note,score1\nm1,ann,0.1,ok,0.9\nm1,bob,0.1,,0.9\n",
+        "morph subject scores\nm1 ann 0.9 0.1\nm1 bob 0.9 0.1\n",
+        "# morph subject score1 ... scoreN\nm1 ann 0.9 0.1 0.1\nm1 bob 0.9 0.1\n",
+        "morph,subject,sample,score\nm1,Zo\u00eb,1,0.9\nm1,Zoe\u0308,2,0.1\nm1,Nan,1,0.9\nm1,Nan,2,0.1\n",
+    ],
+)
+def test_only_scores_count_and_in_the_order_of_their_attempts(folder, text):
+    result = scored_text(folder, text)
+    assert result.systems["A"]["mmpmr"]["value"] == 1
+    assert result.map_counts == [[1], [0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("morph,subject,score1,score2,mean\nm1,ann,0.5,0.7,0.6\nm1,bob,0.3,0.7,0.5", r'line 1: column 5 \("mean"\)'),
+        ("# morph subject s1 s2 max\nm1 ann 0.5 0.7 0.7\nm1 bob 0.3 0.7 0.7", r'line 1: column 5 \("max"\)'),
+        ("image,who,s1,s2,age\nm1,ann,0.5,0.7,30\nm1,bob,0.3,0.7,40", r'line 1: column 5 \("age"\)'),
+        ("morph,subject,s1,s2\nm1,ann,0.5,0.7,0.6\nm1,bob,0.3,0.7,0.5", "line 1: column 5 holds numbers"),
+        ("morph,subject,sample,score,rank\nm1,ann,1,0.5,3\nm1,bob,1,0.3,4", r'line 1: column 5 \("rank"\)'),
+        ("m1 0.5 0.7\nm1 0.3 0.7", "column 2 does not seem to name the subject"),
+        ("m1 ann None None\nm1 bob None None\nm2 cy 0.1 0.2\nm2 dee 0.1 0.2", 'line 1: "None" is no score'),
+        ("m1 ann 0.5\nm1 #N/A 0.7", "line 2: no subject"),
+        ("m1 ann 0.5\nm1 bob 999", 'line 2: "999" in column 3 is no similarity'),
+        ("morph,subject,sample,score\nm1,ANN,1,0.5\nm1,ann,2,0.6\nm1,bob,1,0.3", r'line 3: .*"ann" and "ANN" \(line 2'),
+    ],
+)
+def test_a_doubtful_column_or_cell_is_refused_by_name(folder, text, message):
+    with pytest.raises(UserError, match=message):
+        scored_text(folder, text)
+
+
+def test_a_negative_distance_is_refused_unless_it_is_rounding_or_on_the_thresholds_scale(folder):
+    with pytest.raises(UserError, match='line 2: "-1" in column 3 is no distance'):
+        scored_text(folder, "M1 S1 0.1\nM1 S2 -1\n", 0.6, is_similarity=False)
+    assert scored_text(folder, "M1 S1 0.1\nM1 S2 -1e-7\n", 0.6, is_similarity=False).map_counts == [[1]]
+    assert scored_text(folder, "M1 S1 -0.7\nM1 S2 -1\n", -0.6, is_similarity=False).map_counts == [[1]]
+    write_all(folder)
+    write(folder / "B_bonafide.csv", [["P1", "0", "P1", "1", "-1"]], ";")
+    with pytest.raises(UserError, match='line 1: "-1" in column 5 is no distance'):
+        scored(folder)
+
+
+def test_genuine_scores_are_read_by_their_headings(folder):
+    header = ["", "score", "subject1", "subject2", "sample1", "sample2", "note"]
+    rows = [["0", "0.9", "P1", "P1", "a", "b", "ok"], ["1", "0.1", "P2", "P2", "a", "b", ""]]
+    write(folder / "A_bonafide.csv", [header, *rows], ",")
+    assert scored(folder).systems["A"]["fnmr"]["value"] == 0.5
+
+
+def test_morphs_too_unequal_to_hold_in_one_array_are_refused(folder):
+    small = [[f"M{number}", subject, "0.5"] for number in range(200) for subject in ("S1", "S2")]
+    crowded = [["crowd", f"P{number}", "0.5"] for number in range(300)]
+    with pytest.raises(UserError, match="too unequal"):
+        scored(alone(folder, [*small, *crowded, ["crowd", "S1", *["0.5"] * 1000]]))

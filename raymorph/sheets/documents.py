@@ -1,0 +1,130 @@
+"""Users' YAML and JSON files, read within limits and refused in one line."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+import yaml
+
+from raymorph.errors import UserError, first_line
+from raymorph.sheets.text import read_text
+from raymorph.storage.places import Place
+
+MOST_LEVELS = 20
+MOST_VALUES = 10_000
+"""The limit for a YAML file. What an alias stands for counts every time that it is used."""
+
+_TAG = "tag:yaml.org,2002:"
+# YAML 1.1 reads 010 as 8, 1:30 as 90 and "no" as false. These stay text, and the setting's type decides.
+_MISREAD = re.compile(r"[-+]?0[\d_]+|[-+]?\d[\d_]*:[\d:._]+|yes|no|on|off", re.IGNORECASE)
+
+
+def load_yaml(path: Place, normal_key: Callable[[str], str]) -> Any:
+    """The content of a YAML file, with every key as text and in its normal form."""
+    text = read_text(path)
+    try:
+        root = yaml.compose(text, yaml.SafeLoader)
+        if root is None:
+            return None
+        _YamlCheck(path, normal_key).visit(root, level=1)
+        return yaml.SafeLoader("").construct_document(root)
+    except yaml.MarkedYAMLError as error:
+        problem = ", ".join(part for part in (error.context, error.problem) if part)
+        raise UserError(f"{_where(path, error.problem_mark)}: this is not valid YAML ({problem})") from None
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
+        raise UserError(f"{path} is not valid YAML: {first_line(error)}") from None
+    except RecursionError:
+        raise _too_deep(str(path)) from None
+
+
+def load_json(path: Place, key_meaning: str, form: str) -> Any:
+    """The content of a JSON file, with every number as a float.
+
+    For messages, `key_meaning` says what a key names, and `form` shows the user what to write.
+    """
+
+    def without_repeats(entries: list[tuple[str, Any]]) -> dict[str, Any]:
+        content = {}
+        for key, value in entries:
+            if key in content:
+                raise UserError(f'{path} names a {key_meaning} twice, "{key}"; keep one entry')
+            content[key] = value
+        return content
+
+    try:
+        content = json.loads(read_text(path), object_pairs_hook=without_repeats, parse_int=float)
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path} line {error.lineno}, column {error.colno}: {error.msg}; write {form}") from None
+    except RecursionError:
+        raise _too_deep(str(path)) from None
+    _check_json_depth(path, content, level=1)
+    return content
+
+
+def _check_json_depth(path: Place, value: Any, level: int) -> None:
+    if level > MOST_LEVELS:
+        raise _too_deep(str(path))
+    if isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            _check_json_depth(path, child, level + 1)
+
+
+class _YamlCheck:
+    """A walk through a YAML file before any value is built. It follows aliases, so the limits also end loops."""
+
+    def __init__(self, path: Place, normal_key: Callable[[str], str]) -> None:
+        self.path = path
+        self.normal_key = normal_key
+        self.values = 0
+
+    def visit(self, node: yaml.Node, level: int) -> None:
+        self.values += 1
+        if self.values > MOST_VALUES:
+            raise UserError(f"{self.path} has over {MOST_VALUES:,} values, counting its aliases; keep only settings")
+        if level > MOST_LEVELS:
+            raise _too_deep(_where(self.path, node.start_mark))
+        if isinstance(node, yaml.MappingNode):
+            self._normalise_keys(node)
+            for _, value in node.value:
+                self.visit(value, level + 1)
+        elif isinstance(node, yaml.SequenceNode):
+            for item in node.value:
+                self.visit(item, level + 1)
+        else:
+            self._check_scalar(node)
+
+    def _normalise_keys(self, mapping: yaml.MappingNode) -> None:
+        lines: dict[str, int] = {}
+        for index, (key, value) in enumerate(mapping.value):
+            where = _where(self.path, key.start_mark)
+            if not isinstance(key, yaml.ScalarNode):
+                raise UserError(f'{where}: a name must be plain text; write "name: value"')
+            if key.tag == _TAG + "merge":
+                continue
+            name = self.normal_key(key.value)
+            if name in lines:
+                raise UserError(f'{where}: "{key.value}" is on line {lines[name]} too; join the two, or keep one')
+            lines[name] = key.start_mark.line + 1
+            mapping.value[index] = (yaml.ScalarNode(_TAG + "str", name, key.start_mark), value)
+
+    def _check_scalar(self, node: yaml.Node) -> None:
+        where = _where(self.path, node.start_mark)
+        if node.tag == _TAG + "timestamp":
+            raise UserError(f"{where}: YAML takes {node.value} for a date; put it in quotes")
+        if _MISREAD.fullmatch(node.value):
+            node.tag = _TAG + "str"
+        if node.tag != _TAG + "str":
+            try:
+                yaml.SafeLoader("").construct_object(node)
+            except (ValueError, LookupError):
+                kind = node.tag.removeprefix(_TAG)
+                raise UserError(f"{where}: this cannot be read as {kind}; correct it, or put it in quotes") from None
+
+
+def _where(path: Place, mark: Any) -> str:
+    return f"{path} line {mark.line + 1}, column {mark.column + 1}" if mark else str(path)
+
+
+def _too_deep(where: str) -> UserError:
+    return UserError(f"{where}: values are nested over {MOST_LEVELS} deep, or one holds itself; keep only settings")

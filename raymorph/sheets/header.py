@@ -1,0 +1,89 @@
+"""The header finder, which tells a table's titles, header and data apart for every reader."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from raymorph.sheets.rows import Row
+
+_MOST_TITLES = 20
+
+
+def bare_heading(cell: str) -> str:
+    """A heading in lower case with only its letters and digits: `Session ID` is `sessionid`."""
+    return re.sub(r"[\W_]", "", cell).lower()
+
+
+@dataclass(frozen=True)
+class Headings:
+    """The columns that a reader knows by name."""
+
+    patterns: Mapping[str, str]
+    """For each kind of column, a regular expression for its bare heading. The plural fits too."""
+    required: tuple[str, ...]
+    """The kinds that a row must name to be recognised as the header."""
+
+    def columns(self, row: Row, kind: str) -> list[int]:
+        """The columns in which the row has a heading of this kind."""
+        pattern = re.compile(f"(?:{self.patterns[kind]})s?")
+        return [column for column, cell in enumerate(row.cells) if pattern.fullmatch(bare_heading(cell))]
+
+    def count(self, row: Row) -> int:
+        """The number of kinds that the row names."""
+        return sum(bool(self.columns(row, kind)) for kind in self.patterns)
+
+    def recognise(self, row: Row) -> bool:
+        """Whether the row names every required kind. A word that stands alone is a title."""
+        return _filled(row) > 1 and all(self.columns(row, kind) for kind in self.required)
+
+
+class Top(NamedTuple):
+    """What stands above a table's data."""
+
+    header: Row | None
+    skipped: list[Row]
+    """The rows that are not data: the titles and the header, but no comments."""
+
+
+def find_header(rows: Sequence[Row], headings: Headings, is_data: Callable[[Row], bool]) -> Top:
+    """The header and the titles among a table's first rows.
+
+    The header stands above the first row that `is_data`. It is, in order of preference:
+    1. a row with the required headings. All below it is data, so a mistyped row is not taken for a title;
+    2. a row in the author's own words, which is the last above the data and is as wide as the data;
+    3. a comment with the required headings that is as wide as the data, as NumPy writes one.
+    """
+    start = _start_of_data(rows, headings, is_data)
+    above = [row for row in rows[:start] if not row.is_comment]
+    data = [row for row in rows[start:] if not row.is_comment]
+
+    if recognised := [row for row in above if headings.recognise(row)]:
+        header = max(recognised, key=lambda row: (headings.count(row), _filled(row), row.line))
+        return Top(header, [row for row in above if row.line <= header.line])
+    if not data:
+        return Top(None, [])
+
+    data_widths = {len(data[0].cells), max(len(row.cells) for row in data)}
+    if above and len(above[-1].cells) > 1 and len(above[-1].cells) in data_widths:
+        return Top(above[-1], above)
+    for row in reversed(rows[:start]):
+        if len(row.cells) in data_widths and headings.recognise(row):
+            return Top(row, above)
+    return Top(None, above)
+
+
+def _start_of_data(rows: Sequence[Row], headings: Headings, is_data: Callable[[Row], bool]) -> int:
+    """The index of the first row of data. A title such as `Version,2` is not one if a wider header follows it."""
+    uncommented = [(index, row) for index, row in enumerate(rows) if not row.is_comment]
+    widest = 0
+    for index, row in uncommented[:_MOST_TITLES]:
+        if headings.recognise(row) and _filled(row) > widest and not is_data(row):
+            uncommented = [(later_index, later) for later_index, later in uncommented if later_index > index]
+            break
+        widest = max(widest, _filled(row))
+    return next((index for index, row in uncommented if is_data(row)), len(rows))
+
+
+def _filled(row: Row) -> int:
+    return sum(bool(cell) for cell in row.cells)

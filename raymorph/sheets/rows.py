@@ -1,0 +1,90 @@
+"""The rows of a table, as people, programs and spreadsheets save them."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from raymorph.errors import UserError
+from raymorph.sheets.text import read_lines
+from raymorph.storage.places import Place
+
+SEPARATORS = "\t;,|"
+MOST_CELLS = 2000
+"""The limit for one row. Empty cells at its end do not count."""
+SAMPLED_ROWS = 2000
+"""The number of rows, from the top, that show how a table is laid out."""
+
+_COMMENT_MARK = re.compile(r"\s*#(?: +|$|(?=[\t;,|]))")
+# A line that is drawn under a header, or Excel's note of the separator.
+_DECORATION = re.compile(r"[|+: ]*[-=]{3}[-=|+:;,\s]*|\"?sep=.*")
+
+
+class Row(NamedTuple):
+    """One line of a table."""
+
+    line: int
+    cells: list[str]
+    """The cells up to the last that is filled, without the spaces around them."""
+    width: int
+    """The number of cells, counting empty ones at the end."""
+    is_comment: bool
+    """Whether the line begins with a `#` that stands alone. That mark is not among the cells."""
+
+    def cell(self, column: int | None) -> str:
+        """The text in a column. It is empty if the row is shorter, or if there is no such column."""
+        if column is None or column >= len(self.cells):
+            return ""
+        return self.cells[column]
+
+
+def read_rows(path: Place) -> Iterator[Row]:
+    """The rows that hold anything, as they are read."""
+    separator = _find_separator(path)
+    for number, line in enumerate(read_lines(path), 1):
+        text = line.removesuffix("\n")
+        if _DECORATION.fullmatch(text):
+            continue
+        row = _split(text, number, separator)
+        if not row.is_comment:
+            _check_row(path, row)
+        if row.cells:
+            yield row
+
+
+def _find_separator(path: Place) -> str:
+    filled = (line for line in read_lines(path) if line.strip() and not _COMMENT_MARK.match(line))
+    lines = list(itertools.islice(filled, SAMPLED_ROWS))
+    separator = max(SEPARATORS, key=lambda candidate: sum(candidate in line.strip() for line in lines))
+    separated = sum(separator in line for line in lines)
+    spaced = sum(len(line.split(maxsplit=1)) > 1 for line in lines)
+    # Names may hold spaces, so spaces separate cells only where nothing else does.
+    if spaced > separated and 2 * separated <= len(lines):
+        return " "
+    return separator
+
+
+def _split(text: str, number: int, separator: str) -> Row:
+    mark = _COMMENT_MARK.match(text)
+    if mark:
+        text = text[mark.end() :]
+    if separator == " ":
+        text = text.replace("\t", " ").strip()
+    # The line break ends up inside a cell whose quote is not closed, which is how `_check_row` notices.
+    written = next(csv.reader([text + "\n"], delimiter=separator, skipinitialspace=True))
+    cells = [cell if cell.endswith("\n") else cell.strip() for cell in written]
+    while cells and not cells[-1]:
+        cells.pop()
+    is_quoted_comment = bool(cells) and cells[0].startswith("# ")
+    return Row(number, cells, len(written), bool(mark) or is_quoted_comment)
+
+
+def _check_row(path: Place, row: Row) -> None:
+    if len(row.cells) > MOST_CELLS:
+        raise UserError(f"{path} line {row.line} has over {MOST_CELLS:,} cells; put each row on its own line")
+    if row.cells and row.cells[-1].endswith("\n"):
+        raise UserError(
+            f"{path} line {row.line}: the quote in column {len(row.cells)} is not closed on this line; "
+            "close it, or take the line break out of the cell"
+        )
