@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from raymorph.metrics.genuine import recognises
 from raymorph.metrics.intervals import Estimate
 from raymorph.metrics.vulnerability import Figure, mean_gmap
 
@@ -28,6 +29,12 @@ class Calibration:
     genuine: dict[str, np.ndarray]
     """By the medium of the source photo."""
     impostors: np.ndarray
+    fnmrs: dict[tuple[float | None, str], Estimate]
+    """Over the whole collection, by FMR and medium."""
+
+    def recognises(self, fmr: float | None, medium: str) -> bool:
+        """Whether the system accepts enough of its own people to give headline figures at this FMR and medium."""
+        return recognises(self.fnmrs[fmr, medium])
 
     def own_threshold(self, fmr: float | None) -> Estimate:
         value, low, high, n = self.thresholds[fmr]
@@ -40,7 +47,9 @@ class Attack:
 
     calibration: Calibration
     white_box: bool
-    selection: bool
+    chose_pairs: bool
+    judged_sweep: bool
+    """It judged a sweep that chose the γ of the morphs' model."""
     scores: np.ndarray
     """For a sample of the morphs, the score against the subject that each resembles less."""
     bound_scores: np.ndarray
@@ -49,6 +58,21 @@ class Attack:
     def system(self) -> str:
         return self.calibration.system
 
+    @property
+    def selection(self) -> bool:
+        """Whether the system's scores were used to choose something that shaped the morphs."""
+        return self.chose_pairs or self.judged_sweep
+
+    @property
+    def role(self) -> str:
+        """The system's part in making the morphs, in words."""
+        roles = ["white box" if self.white_box else "black box"]
+        if self.chose_pairs:
+            roles.append("chose the pairs")
+        if self.judged_sweep:
+            roles.append("judged the sweep")
+        return ", ".join(roles)
+
 
 @dataclass(frozen=True)
 class Example:
@@ -56,7 +80,7 @@ class Example:
     images: tuple[bytes, bytes, bytes]
     """JPEG files of source, morph and source, in the same view."""
     accepted_by: list[str] | None
-    """None if it was not scored."""
+    """Of the systems that recognise their people. None if no such system scored it."""
 
 
 @dataclass(frozen=True)
@@ -121,10 +145,22 @@ def metric_rows(groups: Sequence[Group], deployed: bool) -> Iterator[dict[str, A
 def _rows(figures: dict[Figure, Estimate], attacks: Sequence[Attack]) -> Iterator[dict[str, Any]]:
     for name, estimate in figures.items():
         row = name._asdict() | estimate._asdict()
-        if own := [one for one in attacks if name.system in (None, one.system) and name.metric != "face_found"]:
-            row |= {"white_box": any(one.white_box for one in own), "selection": any(one.selection for one in own)}
-            if name.system and own[0].calibration.is_given:
-                if name.fmr != next(iter(own[0].calibration.thresholds)):
+        if involved := _involved(name, attacks):
+            calibration = involved[0].calibration
+            row["white_box"] = any(attack.white_box for attack in involved)
+            row["selection"] = any(attack.selection for attack in involved)
+            row["recognises"] = calibration.recognises(name.fmr, name.medium)
+            if name.system and calibration.is_given:
+                if name.fmr != next(iter(calibration.thresholds)):
                     continue
                 row["fmr"] = None
         yield row
+
+
+def _involved(name: Figure, attacks: Sequence[Attack]) -> list[Attack]:
+    """The attacks whose scores went into a figure."""
+    if name.metric == "face_found":
+        return []
+    if name.system:
+        return [attack for attack in attacks if attack.system == name.system]
+    return [attack for attack in attacks if attack.calibration.recognises(name.fmr, name.medium)]

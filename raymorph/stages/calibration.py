@@ -91,7 +91,12 @@ def calibrate(
             limits = dict.fromkeys(fmrs, Estimate(value, value, value, 0))
         else:
             limits = {fmr: impostors.threshold(different, fmr) for fmr in settings.fmrs()}
-        calibrations.append(Calibration(system.name, is_distance, system.name in given, limits, same, different))
+        fnmrs = {
+            (fmr, medium): fnmr(same[medium], subjects[genuine[:, 0]], limit.value, resamples)
+            for fmr, limit in limits.items()
+            for medium in media
+        }
+        calibrations.append(Calibration(system.name, is_distance, system.name in given, limits, same, different, fnmrs))
 
     members: dict[Subgroup | None, np.ndarray] = {None: np.ones(len(genuine), bool)}
     for name, of in values.items():

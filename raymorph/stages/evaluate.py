@@ -10,7 +10,8 @@ from raymorph.errors import UserError
 from raymorph.faces.attributes import Attributes
 from raymorph.faces.labels import Face
 from raymorph.media import titled
-from raymorph.metrics.results import Group, metric_rows
+from raymorph.metrics.genuine import withheld
+from raymorph.metrics.results import Attack, Group, metric_rows
 from raymorph.metrics.vulnerability import Figure
 from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import Installed, find_systems, named_numbers
@@ -22,10 +23,10 @@ from raymorph.stages.cluster import shared_cluster
 from raymorph.stages.gathering import Gathering
 from raymorph.stages.morph_embeddings import embed_morphs
 from raymorph.stages.progress import Outcome, note, open_report
-from raymorph.stages.score_export import score_files
+from raymorph.stages.score_export import ScoreFolder, open_score_folder, score_files
 from raymorph.stages.scoring import Scorer
 from raymorph.storage import files
-from raymorph.storage.places import Location, is_empty, place
+from raymorph.storage.places import Location, place
 from raymorph.validation import checked
 from raymorph.workspace.finished import Finished, finished_runs
 from raymorph.workspace.pair_sets import chosen_pair_sets
@@ -38,8 +39,6 @@ def evaluate(location: Location, settings: Evaluate | None = None) -> Outcome:
     workspace = Workspace.open(location)
     settings = checked(settings or PRESETS[workspace.preset].evaluate)
     settings = replace(settings, media=tuple(dict.fromkeys(settings.media)))
-    if settings.scores and not is_empty(place(settings.scores)):
-        raise UserError(f"{settings.scores} is in use; name a new or empty folder for --scores")
     (finished, left_out), sets = finished_runs(workspace), chosen_pair_sets(workspace, None)
     no_morphs = UserError(f"{location} has no finished morphs; first run: raymorph generate {location}")
     if left_out and not finished:
@@ -48,7 +47,7 @@ def evaluate(location: Location, settings: Evaluate | None = None) -> Outcome:
     given, attributes = _given_thresholds(settings, systems), _attributes(settings, faces)
 
     found: list[Group] = []
-    with shared_cluster():
+    with shared_cluster(), open_score_folder(settings.scores, workspace) as score_folder:
         for collection in sorted({pair_set.collection for pair_set in sets}):
             own = [face for face in faces if face.collection == collection]
             bona_fide = calibrate(workspace, own, systems, given, attributes, settings)
@@ -58,7 +57,7 @@ def evaluate(location: Location, settings: Evaluate | None = None) -> Outcome:
                 scorer = Scorer(workspace, pair_set, bona_fide, settings)
                 runs: list[Finished | None] = [one for one in finished if one.pair_set.name == pair_set.name]
                 for one in runs or [None]:
-                    found += _groups(scorer, one, one.seen(faces) if one else set())
+                    found += _groups(scorer, one, one.seen(faces) if one else set(), score_folder)
     if not any(group.figures for group in found):
         raise no_morphs
 
@@ -70,17 +69,21 @@ def evaluate(location: Location, settings: Evaluate | None = None) -> Outcome:
         note(line)
     for table in results.comparisons():
         note(f"\n{table.title} (*white box*):\n{table.markdown()}\n")
+    for reason in results.reasons_withheld():
+        note(f"{reason}.")
     scores = f" The scores are in {settings.scores}." if settings.scores else ""
     summary = f"Wrote {len(rows)} rows to {location}/metrics, and the report.{scores}"
     return Outcome(summary, open_report(location, workspace.root))
 
 
-def _groups(scorer: Scorer, finished: Finished | None, seen: set[str]) -> Iterator[Group]:
+def _groups(
+    scorer: Scorer, finished: Finished | None, seen: set[str], score_folder: ScoreFolder | None
+) -> Iterator[Group]:
     """The morphs of unseen people, then those with one of the subjects `seen` in training."""
     is_seen = np.array([face.subject in seen for face in scorer.bona_fide.faces])
     gatherings = [Gathering(scorer, finished, unseen) for unseen in (True, False)]
     with ExitStack() as stack:
-        write = stack.enter_context(score_files(scorer, finished)) if finished and scorer.settings.scores else None
+        write = stack.enter_context(score_files(score_folder, scorer, finished)) if finished and score_folder else None
         for block in scorer.blocks(finished) if finished else scorer.bounds_alone():
             for gathering in gatherings:
                 gathering.add(block, is_seen[block.pairs].any(1) != gathering.unseen)
@@ -108,13 +111,21 @@ def _attributes(settings: Evaluate, faces: Sequence[Face]) -> dict[str, dict[str
     return {table.column(name): table.values(name) for name in settings.by or table.names}
 
 
+def _headline(group: Group, attack: Attack, medium: str) -> str:
+    """One system's MMPMR and its bound, at the first FMR."""
+    fmr = next(iter(attack.calibration.thresholds))
+    if not attack.calibration.recognises(fmr, medium):
+        return f"{attack.system} {withheld(attack.calibration.fnmrs[fmr, medium])}"
+    name = Figure("mmpmr", attack.system, fmr, medium)
+    bound = group.figures[name.bound()].value
+    if not group.run:
+        return f"{attack.system} {bound:.1%}"
+    return f"{attack.system} ({attack.role}) {group.figures[name].value:.1%} against a bound of {bound:.1%}"
+
+
 def _summary(group: Group, medium: str) -> str:
-    rates = []
-    for attack in sorted(group.attacks, key=lambda attack: attack.white_box):
-        name = Figure("mmpmr", attack.system, next(iter(attack.calibration.thresholds)), medium)
-        bound, box = group.figures[name.bound()].value, "white" if attack.white_box else "black"
-        own = f"({box} box) {group.figures[name].value:.1%} against a bound of " if group.run else ""
-        rates.append(f"{attack.system} {own}{bound:.1%}")
+    attacks = sorted(group.attacks, key=lambda attack: attack.white_box)
+    rates = [_headline(group, attack, medium) for attack in attacks]
     mmpmr = f"MMPMR, {titled(medium)}: {', '.join(rates) or 'none, as their subjects have no probe photos'}"
     if not group.run:
         return f'"{group.pair_set}" has no finished morphs. The worst-case bound on its {mmpmr}'

@@ -15,6 +15,7 @@ from raymorph.metrics.vulnerability import Figure, Rates, outcomes
 from raymorph.stages.scoring import Block, Scorer
 from raymorph.views import MASTER, View, cut
 from raymorph.workspace.finished import Finished
+from raymorph.workspace.sweeps import sweep_judges
 from raymorph.workspace.tables import read_range
 
 EXAMPLES = 3  # in each gallery
@@ -36,6 +37,15 @@ class Gathering:
         self.white_box = np.array([system.is_among(knew) for system in self.systems], bool)
         self.limits = np.array([next(iter(one.thresholds.values())).value for one in self.bona_fide.calibrations])
         self.spreads = np.array([one.impostors.std() or 1 for one in self.bona_fide.calibrations])
+        self.recognising = np.array(
+            [
+                calibration.recognises(next(iter(calibration.thresholds)), scorer.settings.media[0])
+                for calibration in self.bona_fide.calibrations
+            ],
+            bool,
+        )
+        black_box = self.recognising & ~self.white_box
+        self.gallery_judges = black_box if black_box.any() else self.recognising
 
     def add(self, block: Block, members: np.ndarray) -> None:
         if not members.any():
@@ -63,28 +73,36 @@ class Gathering:
         probes, calibrations = np.full(block.pairs.shape, self.scorer.probes.shape[1]), self.bona_fide.calibrations
         for fmr in calibrations[0].thresholds:
             limits = {one.system: one.thresholds[fmr].value for one in calibrations}
-            for medium, scores in block.morphs.items():
-                for name, own in outcomes(scores, probes, limits).items():
-                    yield name._replace(fmr=fmr, medium=medium), own
-            for medium, scores in block.bounds.items():
-                for name, own in outcomes(scores, probes, limits).items():
-                    if name.metric != "ftar":
-                        yield name._replace(fmr=fmr, medium=medium).bound(), own
+            for medium, bounds in block.bounds.items():
+                left_out = {
+                    calibration.system for calibration in calibrations if not calibration.recognises(fmr, medium)
+                }
+                if block.morphs:
+                    for name, outcome in outcomes(block.morphs[medium], probes, limits, left_out).items():
+                        yield name._replace(fmr=fmr, medium=medium), outcome
+                for name, outcome in outcomes(bounds, probes, limits, left_out).items():
+                    if name.metric not in ("ftar", "gmap"):
+                        yield name._replace(fmr=fmr, medium=medium).bound(), outcome
 
     def _margins(self, scores: np.ndarray) -> np.ndarray:
-        """How far above the threshold morphs are, in spreads of impostor scores, on the black-box systems if any."""
-        judges = ~self.white_box | self.white_box.all()
-        margins = ((scores - self.limits) / self.spreads)[:, judges].sum(1)
+        """How far above the thresholds of the galleries' judges morphs are, in spreads of impostor scores."""
+        margins = ((scores - self.limits) / self.spreads)[:, self.gallery_judges].sum(1)
         return np.where(np.isnan(margins), -np.inf, margins)
 
     def group(self) -> Group:
         run, pair_set = self.finished.run if self.finished else None, self.scorer.pair_set
         figures, (_, _, probed, morph, bound) = self._figures(None), self.sample.columns
+        judges = sweep_judges(self.scorer.workspace.root, run.training) if run else []
         attacks = [
-            Attack(one, bool(white), system.is_among(pair_set.chosen_by), morph[probed, i], bound[probed, i])
-            for i, (one, white, system) in enumerate(
-                zip(self.bona_fide.calibrations, self.white_box, self.systems, strict=True)
+            Attack(
+                calibration=self.bona_fide.calibrations[column],
+                white_box=bool(self.white_box[column]),
+                chose_pairs=system.is_among(pair_set.chosen_by),
+                judged_sweep=system.is_among(judges),
+                scores=morph[probed, column],
+                bound_scores=bound[probed, column],
             )
+            for column, system in enumerate(self.systems)
             if figures
         ]
         if run and not self.detections.count:
@@ -118,7 +136,8 @@ class Gathering:
     def _galleries(self) -> dict[str, list[Example]]:
         where, _, probed, morph, _ = self.sample.columns
         stored = where[:, 1] >= 0
-        if not (rows := np.flatnonzero(probed & stored)).size:
+        rows = np.flatnonzero(probed & stored)
+        if not (rows.size and self.gallery_judges.any()):
             return {"A random sample": [self._example(self.sample, row) for row in np.flatnonzero(stored)[:EXAMPLES]]}
         typical = rows[self._margins(morph[rows]).argsort()][max(0, (len(rows) - EXAMPLES) // 2) :][:EXAMPLES]
         return {
@@ -134,7 +153,6 @@ class Gathering:
         (morph,) = cut(png.decode([stored[0][0].as_py()]), MASTER, MASTER, min(run.size, SHOWN_SIDE))
         left, right = cut(png.decode(workspace.images([a, b])), MASTER, View(*run.view), SHOWN_SIDE)
         images = png.preview(left), png.preview(morph, png.MORPH_NOTICE), png.preview(right)
-        accepted_by = [
-            system.name for system, yes in zip(self.systems, matches(scores, self.limits), strict=True) if yes
-        ]
-        return Example((a.subject, b.subject), images, accepted_by if probed else None)
+        accepting = np.flatnonzero(matches(scores, self.limits) & self.recognising)
+        accepted_by = [self.systems[column].name for column in accepting]
+        return Example((a.subject, b.subject), images, accepted_by if probed and self.recognising.any() else None)

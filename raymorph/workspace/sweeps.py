@@ -1,13 +1,16 @@
 """A sweep's trials, one small file each. They are all that a sweep needs to resume, its early stopping included."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
+from raymorph.errors import Damaged
 from raymorph.hashing import digest
+from raymorph.settings import SWEPT
 from raymorph.storage.files import json_bytes, read_json, replace
 from raymorph.storage.places import Place, fetched, names
+from raymorph.validation import read_yaml
 from raymorph.workspace.tables import TRIALS, parquet_bytes
 
 Purpose = Literal["search", "winner", "ones"]
@@ -46,7 +49,56 @@ class Trial:
 
 def stored_trials(sweep: Place) -> list[Trial]:
     files = (sweep / "trials" / name for name in names(sweep / "trials") if name.endswith(".json"))
-    return sorted((Trial(**record) for record in fetched(read_json, files)), key=lambda trial: trial.began)
+    return sorted(fetched(_read_trial, files), key=lambda trial: trial.began)
+
+
+def _read_trial(path: Place) -> Trial:
+    try:
+        return Trial(**read_json(path))
+    except TypeError:
+        raise Damaged(f"{path} is no trial; restore it from a copy, or delete it") from None
+
+
+def sweep_judges(root: Place, training: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The records of the FR systems that judged the workspace's sweeps from which a model has its γ.
+
+    `training` is the model's record. It does not say where its γ came from, so the values are matched.
+    """
+    gamma = training.get("settings", {}).get("gamma")
+    if not gamma:
+        return []
+    judges = []
+    for name in names(root / "sweeps", deep=True):
+        if name.partition("/")[2] != "sweep.json":
+            continue
+        path = root / "sweeps" / name
+        try:
+            record = read_json(path)
+            if _as_printed(gamma) in _chosen_gammas(path.parent, record["settings"]["train"]["gamma"]):
+                judges.append(record["judge"])
+        except (KeyError, TypeError, ValueError):
+            raise Damaged(f"{path.parent} has a damaged sweep.json or best.yaml; restore it from a copy") from None
+    return judges
+
+
+def _chosen_gammas(sweep: Place, starting_gamma: Mapping[str, float]) -> set[tuple[str, ...]]:
+    """The γ that a user can have taken from a sweep: any that its search proposed, and any that won.
+
+    More trials can change the winner, so `best.yaml` alone would not do. The two γ that every search starts with
+    are known without it, and count only if they won.
+    """
+    trials = stored_trials(sweep)
+    starting = {_as_printed(starting_gamma), _as_printed(dict.fromkeys(SWEPT, 1.0))}
+    chosen = {_as_printed(trial.gamma) for trial in trials} - starting
+    chosen |= {_as_printed(trial.gamma) for trial in trials if trial.purpose == "winner"}
+    if (sweep / "best.yaml").is_file():
+        chosen.add(_as_printed(read_yaml(sweep / "best.yaml")["train"]["gamma"]))
+    return chosen
+
+
+def _as_printed(gamma: Mapping[str, float]) -> tuple[str, ...]:
+    """γ1 to γ5 to the two digits of the sweep's closing line, from which a user may have copied them."""
+    return tuple(f"{float(gamma[name]):.2g}" for name in SWEPT)
 
 
 def trials_table(trials: Sequence[Trial], record: object) -> bytes:
