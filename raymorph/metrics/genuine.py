@@ -8,15 +8,13 @@ from raymorph.metrics.intervals import Estimate
 HIGHEST_FNMR = 0.2
 """Sound systems stay under 5 % on FRLL and ORL, even at an FMR of 0.01 %. The rest is room for harder photos."""
 
+WITHHELD = "withheld (high FNMR)"
+"""What stands in place of a figure of a system that does not recognise its people."""
+
 
 def recognises(fnmr: Estimate) -> bool:
     """Whether a system with this FNMR gives headline figures. The measured rate decides, however few comparisons."""
     return fnmr.value <= HIGHEST_FNMR
-
-
-def withheld(fnmr: Estimate) -> str:
-    """The text that stands in place of a figure of a system that does not recognise its people."""
-    return f"withheld (FNMR {100 * fnmr.value:.1f} %)"
 
 
 def why_withheld(system: str, fnmr: Estimate, is_threshold_given: bool, conditions: str = "") -> str:

@@ -10,7 +10,7 @@ from raymorph.errors import UserError
 from raymorph.faces.attributes import Attributes
 from raymorph.faces.labels import Face
 from raymorph.media import titled
-from raymorph.metrics.genuine import withheld
+from raymorph.metrics.genuine import WITHHELD
 from raymorph.metrics.results import Attack, Group, metric_rows
 from raymorph.metrics.vulnerability import Figure
 from raymorph.presets import PRESETS
@@ -115,7 +115,7 @@ def _headline(group: Group, attack: Attack, medium: str) -> str:
     """One system's MMPMR and its bound, at the first FMR."""
     fmr = next(iter(attack.calibration.thresholds))
     if not attack.calibration.recognises(fmr, medium):
-        return f"{attack.system} {withheld(attack.calibration.fnmrs[fmr, medium])}"
+        return f"{attack.system} {WITHHELD}"
     name = Figure("mmpmr", attack.system, fmr, medium)
     bound = group.figures[name.bound()].value
     if not group.run:

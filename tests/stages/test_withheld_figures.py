@@ -40,7 +40,7 @@ def report_table(workspace, name):
 def test_it_gives_no_headline_figure_and_has_no_part_in_those_of_all_systems(embedded, capsys):
     evaluate(embedded, BOTH)
     printed, report = capsys.readouterr().err, (embedded / "report.html").read_text()
-    assert "toy withheld (FNMR 100.0 %), dlib (white box, chose the pairs) 100.0% against" in printed
+    assert "toy withheld (high FNMR), dlib (white box, chose the pairs) 100.0% against" in printed
     for text in (printed, report):
         assert re.search("toy does not recognise its own people .* rejects 72 of 72 .* threshold that you gave", text)
 
@@ -52,7 +52,7 @@ def test_it_gives_no_headline_figure_and_has_no_part_in_those_of_all_systems(emb
         }
 
     headline = [row["toy, digital"] for row in report_table(embedded, "black-box-similar")]
-    assert headline == ["withheld (FNMR 100.0 %)", "withheld"]
+    assert headline == ["withheld (high FNMR)"] * 2
     assert report_table(embedded, "gmap-similar")[0]["your thresholds, digital, without toy"] == "100.0"
 
 
