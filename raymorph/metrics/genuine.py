@@ -6,7 +6,7 @@ A system that rejects genuine photos rejects morphs too, and would pass for a re
 from raymorph.metrics.intervals import Estimate
 
 HIGHEST_FNMR = 0.2
-"""Sound systems stay under 5 % on FRLL and ORL, even at an FMR of 0.01 %. The rest is room for harder photos."""
+"""Sound systems stay under 5 % on ORL, even at an FMR of 0.01 %. The rest is room for harder photos."""
 
 WITHHELD = "withheld (high FNMR)"
 """What stands in place of a figure of a system that does not recognise its people."""
