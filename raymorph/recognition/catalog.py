@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -60,16 +60,19 @@ class Installed:
     It keeps them apart from embeddings that were stored for the same file without it."""
     why_no_gradient: str | None = None
     """The cause and the next step, if it can only score."""
+    optimising_loader: Loader | None = None
+    """Loads the form that is optimised against, if that is not the form that scores."""
 
     @property
     def key(self) -> str:
         """Changes with anything that changes an embedding."""
-        return digest(self.sha256, asdict(self.description), *self.variant)
+        return digest(self.sha256, self.description.key_fields(), *self.variant)
 
-    def load(self) -> System:
+    def load(self, *, for_optimising: bool = False) -> System:
+        loader = self.optimising_loader if for_optimising and self.optimising_loader else self.loader
         # Weights that were made in inference mode could never pass a gradient back.
         with self.file.on_disk() as path, torch.inference_mode(False):
-            return self.loader(path, self.description)
+            return loader(path, self.description)
 
     def record(self, weight: float = 1.0) -> dict[str, object]:
         return {"name": self.name, "sha256": self.sha256, "key": self.key, "weight": weight}
@@ -135,19 +138,22 @@ def _users_onnx_model(name: str, description_file: Place) -> Installed:
     system = System(graph.network, description)
 
     variant: tuple[str, ...] = () if graph.later_output is None else ("output", graph.later_output)
+    if graph.is_scored_by_runtime:
+        variant += ("onnxruntime",)
+    elif is_changed_by_blind_rewrite(system):
+        variant += ("plain",)
+
     why_no_gradient = None
     if graph.conversion_failure:
-        variant += ("onnxruntime",)
         why_no_gradient = (
             f"it cannot be converted to PyTorch ({graph.conversion_failure}); "
             "export it in float32 at opset 17, or name another FR system"
         )
-    else:
-        variant += ("plain",) if is_changed_by_blind_rewrite(system) else ()
-        if not is_differentiable(system):
-            why_no_gradient = "its output has no gradient; use its unquantised form, or name another FR system"
-    loader = partial(onnx_models.load, output=output, convert=not graph.conversion_failure)
-    return Installed(name, file, sha256, description, loader, variant, why_no_gradient)
+    elif not is_differentiable(system):
+        why_no_gradient = "its output has no gradient; use its unquantised form, or name another FR system"
+    loader = partial(onnx_models.load, output=output, convert=not graph.is_scored_by_runtime)
+    optimising_loader = partial(onnx_models.load, output=output, convert=True)
+    return Installed(name, file, sha256, description, loader, variant, why_no_gradient, optimising_loader)
 
 
 def _loadable(system: Installed) -> Installed:
@@ -212,4 +218,4 @@ def find_weighted(entries: Iterable[str]) -> list[tuple[Installed, float]]:
 
 
 def load_weighted(systems: Iterable[tuple[Installed, float]]) -> list[tuple[System, float]]:
-    return [(system.load(), weight) for system, weight in systems]
+    return [(system.load(for_optimising=True), weight) for system, weight in systems]

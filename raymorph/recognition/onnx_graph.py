@@ -4,6 +4,7 @@ import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import onnx
@@ -16,12 +17,16 @@ from onnx.reference import ReferenceEvaluator
 from torch import Tensor, nn
 
 from raymorph.errors import UserError, first_line
-from raymorph.recognition.onnx_graph_runtime import RuntimeNetwork, keep_only_image_input
+from raymorph.recognition.onnx_graph_runtime import RuntimeNetwork
+from raymorph.recognition.onnx_input import InputLayout, remove_spare_inputs
 from raymorph.storage.carried import Carried
 from raymorph.storage.places import Place
 
 CONVERTER_OPSET = 17  # the newest that onnx2torch knows
 TOLERANCE = 1e-3  # as a share of an embedding's largest number
+
+Feed = Literal["whole batch", "batches of one", "no batch axis"]
+"""How images are given to a converted graph."""
 
 
 @dataclass(frozen=True)
@@ -29,26 +34,32 @@ class LoadedGraph:
     """An ONNX model that is ready to score."""
 
     network: nn.Module
-    """Images (N, 3, side, side) to embeddings (N, D)."""
+    """Images (N, C, H, W) to embeddings (N, D)."""
     later_output: str | None
     """The name of the embedding, unless it is the model's first output."""
     conversion_failure: str | None
     """Why the network is run by ONNX Runtime, if it is."""
 
+    @property
+    def is_scored_by_runtime(self) -> bool:
+        """Whether scores come from ONNX Runtime. A conversion that takes no batch axis serves only for optimising."""
+        return not isinstance(self.network, ConvertedNetwork) or self.network.feed == "no batch axis"
+
 
 class ConvertedNetwork(nn.Module):
-    """Images (N, 3, side, side) to embeddings (N, D), by a graph that was converted to PyTorch."""
+    """Images (N, C, H, W) to embeddings (N, D), by a graph that was converted to PyTorch."""
 
-    def __init__(self, graph: nn.Module, channels_last: bool, one_at_a_time: bool) -> None:
+    def __init__(self, graph: nn.Module, layout: InputLayout, feed: Feed) -> None:
         super().__init__()
         self.graph = graph
-        self.channels_last = channels_last
-        self.one_at_a_time = one_at_a_time
+        self.layout = layout
+        self.feed = feed
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.channels_last:
-            images = images.permute(0, 2, 3, 1)
-        if self.one_at_a_time:
+        images = self.layout.arrange(images)
+        if self.feed == "no batch axis":
+            return torch.stack([self.graph(image).flatten() for image in images])
+        if self.feed == "batches of one":
             return torch.stack([self.graph(image).flatten() for image in images.split(1)])
         return self.graph(images).reshape(len(images), -1)
 
@@ -89,18 +100,23 @@ def _converted(path: Path, runtime: RuntimeNetwork, examples: Tensor, expected: 
     if runtime.input_dtype != np.float32:
         raise ValueError(f"its input is {runtime.input_dtype}")
     model = onnx.load(path)
-    keep_only_image_input(model.graph)
+    remove_spare_inputs(model.graph)
     embedding = next(value for value in model.graph.output if value.name == runtime.output)
     del model.graph.output[:]
     model.graph.output.append(embedding)
     graph = onnx2torch.convert(_for_converter(model)).eval()
 
     # Exporters often write a batch size into the graph's reshapes, so two sizes are tried.
-    batched = ConvertedNetwork(graph, runtime.channels_last, one_at_a_time=False)
+    batched = ConvertedNetwork(graph, runtime.layout, "whole batch")
     with suppress(Exception):
         if _agrees(batched, examples, expected) and _agrees(batched, examples[:1], expected[:1]):
             return batched
-    single = ConvertedNetwork(graph, runtime.channels_last, one_at_a_time=True)
+    single = ConvertedNetwork(graph, runtime.layout, "batches of one")
+    if not runtime.layout.has_batch_axis:
+        with suppress(Exception):  # A graph that starts by reshaping its input takes a batch of one all the same.
+            if _agrees(single, examples, expected):
+                return single
+        single = ConvertedNetwork(graph, runtime.layout, "no batch axis")
     if _agrees(single, examples, expected):
         return single
     raise ValueError("it gives other results there than in ONNX Runtime")

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from raymorph.errors import UserError
+from raymorph.recognition.onnx_input import InputLayout, as_input_type, check_input_type, remove_spare_inputs
 
 SHORTEST_EMBEDDING = 5
 """Beside a longer output, a shorter one is taken for a norm, a quality, a pose or a box."""
@@ -18,22 +19,20 @@ EMBEDDING_NAME = re.compile(r"emb", re.IGNORECASE)
 
 
 class RuntimeNetwork(nn.Module):
-    """Images (N, 3, side, side) to embeddings (N, D), on the CPU and with no gradient."""
+    """Images (N, C, H, W) to embeddings (N, D), on the CPU and with no gradient."""
 
     def __init__(self, path: Path, examples: Tensor, output: str | None) -> None:
         """`output` names the embedding. If it is None, the outputs for `examples` show which one that is."""
         super().__init__()
         self.session = _session(path)
-        (self.input,) = self.session.get_inputs()
-        shape = self.input.shape
-        self.channels_last = shape[-1:] == [3]
-        self.has_batch_axis = len(shape) != 3
-        is_fixed = len(shape) == 4 and isinstance(shape[0], int) and shape[0] > 0
+        self.input = self.session.get_inputs()[0]
+        self.layout = InputLayout.from_shape(self.input.shape)
         # A free batch takes one image, as a model with dynamic quantisation mixes the images of a batch.
-        self.batch_size = shape[0] if is_fixed else 1
+        self.batch_size = self.layout.batch_size or 1
         element_type = self.input.type.removeprefix("tensor(").removesuffix(")")
         self.input_dtype = np.dtype("float32" if element_type == "float" else element_type)
-        self._check_input_shape(side=examples.shape[-1])
+        self.layout.check(examples)
+        check_input_type(examples, self.input_dtype)
 
         self.output_names = [value.name for value in self.session.get_outputs()]
         self.output = self._embedding_output(examples, output)
@@ -50,25 +49,10 @@ class RuntimeNetwork(nn.Module):
     def _run(self, batch: Tensor, outputs: list[str]) -> list[np.ndarray]:
         """The outputs for one batch. A short batch is filled up with copies of its last image."""
         filler = batch[-1:].expand(self.batch_size - len(batch), -1, -1, -1)
-        pixels = torch.cat([batch, filler]).numpy()
-        if self.channels_last:
-            pixels = pixels.transpose(0, 2, 3, 1)
-        if not self.has_batch_axis:
+        pixels = self.layout.arrange(torch.cat([batch, filler])).numpy()
+        if not self.layout.has_batch_axis:
             pixels = pixels[0]
-        if self.input_dtype.kind in "iu":
-            limits = np.iinfo(self.input_dtype)
-            pixels = pixels.round().clip(limits.min, limits.max)
-        return self.session.run(outputs, {self.input.name: np.ascontiguousarray(pixels, self.input_dtype)})
-
-    def _check_input_shape(self, side: int) -> None:
-        described = [side, side, 3] if self.channels_last else [3, side, side]
-        declared = self.input.shape[-3:]
-        for have, want in zip(declared, described, strict=False):
-            if isinstance(have, int) and have > 0 and have != want:
-                raise ValueError(
-                    f"it takes images of the shape {declared}, and its description gives {described}; "
-                    "correct size, or export it for square colour images"
-                )
+        return self.session.run(outputs, {self.input.name: as_input_type(pixels, self.input_dtype)})
 
     def _embedding_output(self, examples: Tensor, wanted: str | None) -> str:
         """The name of the output that holds the embedding."""
@@ -109,18 +93,5 @@ def _session(path: Path) -> onnxruntime.InferenceSession:
     if len(onnx.load(path, load_external_data=False).graph.input) == 1:
         return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     model = onnx.load(path)
-    keep_only_image_input(model.graph)
+    remove_spare_inputs(model.graph)
     return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-
-
-def keep_only_image_input(graph: onnx.GraphProto) -> None:
-    """Removes the weights and unused values that some exporters list as inputs."""
-    internal = {tensor.name for tensor in graph.initializer} | {name for node in graph.node for name in node.output}
-    inputs = [value for value in graph.input if value.name not in internal]
-    if len(inputs) > 1:
-        used = {name for node in graph.node for name in node.input}
-        inputs = [value for value in inputs if value.name in used]
-    if len(inputs) != 1:
-        raise ValueError(f"it takes {len(inputs)} inputs; export it with the image as its only input")
-    del graph.input[:]
-    graph.input.extend(inputs)

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 from raymorph.errors import UserError
-from raymorph.recognition.system import Comparator, Description, System, example_inputs
-from raymorph.settings import Limits, Positive, strict
+from raymorph.recognition.system import Channels, Comparator, Description, System, example_inputs
+from raymorph.settings import Positive, strict
 from raymorph.storage.places import Place
 from raymorph.views import ARCFACE, DLIB_CHIP, View
 from raymorph.weights import Weights
@@ -25,6 +25,8 @@ SFACE_WEIGHTS = Weights(
 SFACE = Description(size=112, view=ARCFACE, mean=(0, 0, 0), std=(1, 1, 1))
 
 EXAMPLE_COUNT = 3
+SHORTEST_SIDE = 8
+LONGEST_SIDE = 1024
 
 
 def load(path: Path, description: Description, output: str | None = None, convert: bool = True) -> System:
@@ -40,8 +42,8 @@ def load(path: Path, description: Description, output: str | None = None, conver
 class _Described:
     """The YAML file. What would give wrong scores if it were guessed has no default."""
 
-    size: Annotated[int, Limits(ge=8, le=1024)]
-    channels: Literal["rgb", "bgr"]
+    size: int | tuple[int, int]
+    channels: Literal["rgb", "bgr", "grey", "gray"]
     mean: float | tuple[float, float, float]
     std: Positive | tuple[Positive, Positive, Positive]
     crop: Literal["arcface", "dlib"] | tuple[float, float, Positive] = "arcface"
@@ -58,14 +60,22 @@ def read_description(path: Place) -> tuple[Description, str | None]:
     given = validated(_Described, read_yaml(path), str(path))
     if given.comparator == "euclidean" and given.impostor_distance is None:
         raise UserError(f"{path}: add impostor_distance, the usual distance between two people's embeddings")
+    height, width = given.size if isinstance(given.size, tuple) else (given.size, given.size)
+    if min(height, width) < SHORTEST_SIDE or max(height, width) > LONGEST_SIDE:
+        raise UserError(f"{path}: size: give a side or [height, width], from {SHORTEST_SIDE} to {LONGEST_SIDE} pixels")
+    channels: Channels = "grey" if given.channels == "gray" else given.channels
+    if channels == "grey" and (isinstance(given.mean, tuple) or isinstance(given.std, tuple)):
+        raise UserError(f"{path}: a grey input has one channel; give one number each for mean and std")
+    channel_count = 1 if channels == "grey" else 3
     description = Description(
-        size=given.size,
+        size=max(height, width),
+        oblong=None if height == width else (height, width),
         view=View(*given.crop)
         if isinstance(given.crop, tuple)
         else {"arcface": ARCFACE, "dlib": DLIB_CHIP}[given.crop],
-        mean=given.mean if isinstance(given.mean, tuple) else (given.mean,) * 3,
-        std=given.std if isinstance(given.std, tuple) else (given.std,) * 3,
-        channels=given.channels,
+        mean=given.mean if isinstance(given.mean, tuple) else (given.mean,) * channel_count,
+        std=given.std if isinstance(given.std, tuple) else (given.std,) * channel_count,
+        channels=channels,
         comparator=given.comparator,
         impostor_distance=given.impostor_distance or Description.impostor_distance,
     )

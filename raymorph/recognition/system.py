@@ -1,7 +1,7 @@
 """The interface of every FR system: image to embedding, and how two embeddings compare."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Literal
 
@@ -14,6 +14,7 @@ from raymorph.layers import Frozen
 from raymorph.views import View, cut
 
 Comparator = Literal["cosine", "euclidean"]
+Channels = Literal["rgb", "bgr", "grey"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,22 +22,46 @@ class Description:
     """What a network expects to be given, and how its outputs compare."""
 
     size: int
+    """The side of the square view in the input's pixels."""
+    oblong: tuple[int, int] | None = None
+    """The height and width of an input that is not square. It is the middle of the view."""
     view: View
-    mean: tuple[float, float, float]
-    """Subtracted from pixels in 0–255, in the network's channel order."""
-    std: tuple[float, float, float]
-    channels: Literal["rgb", "bgr"] = "rgb"
+    mean: tuple[float, ...]
+    """Subtracted from pixels in 0–255: a number for each channel, in the network's order."""
+    std: tuple[float, ...]
+    channels: Channels = "rgb"
     comparator: Comparator = "cosine"
     impostor_distance: float = 2**0.5
     """The usual Euclidean distance between two people's embeddings; √2 for unrelated unit vectors."""
 
+    def key_fields(self) -> dict[str, object]:
+        """The fields that go into a system's key. Stored runs are named after it, so an unset field is left out."""
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+
+def _in_channels(images: Tensor, channels: Channels) -> Tensor:
+    """RGB images in a network's channels. Grey is the luma of ITU-R BT.601, as in OpenCV and Pillow."""
+    if channels == "grey":
+        red, green, blue = images.split(1, dim=1)
+        return 0.299 * red + 0.587 * green + 0.114 * blue
+    return images.flip(1) if channels == "bgr" else images
+
+
+def _middle(squares: Tensor, oblong: tuple[int, int] | None) -> Tensor:
+    """The part of square images that the network takes."""
+    if oblong is None:
+        return squares
+    height, width = oblong
+    top = (squares.shape[-2] - height) // 2
+    left = (squares.shape[-1] - width) // 2
+    return squares[..., top : top + height, left : left + width].contiguous()
+
 
 def example_inputs(description: Description, count: int) -> Tensor:
     """Example faces as the described network takes them."""
-    pixels = 255 * example_faces(count, description.view, description.size)
-    if description.channels == "bgr":
-        pixels = pixels.flip(1)
-    return (pixels - torch.tensor(description.mean).view(3, 1, 1)) / torch.tensor(description.std).view(3, 1, 1)
+    squares = 255 * example_faces(count, description.view, description.size)
+    pixels = _in_channels(_middle(squares, description.oblong), description.channels)
+    return (pixels - torch.tensor(description.mean).view(-1, 1, 1)) / torch.tensor(description.std).view(-1, 1, 1)
 
 
 class System(nn.Module):
@@ -49,15 +74,14 @@ class System(nn.Module):
         super().__init__()
         self.network = Frozen(network, examples=partial(example_inputs, description, 2))
         self.description = description
-        self.register_buffer("mean", torch.tensor(description.mean).view(3, 1, 1) / 255)
-        self.register_buffer("std", torch.tensor(description.std).view(3, 1, 1) / 255)
+        self.register_buffer("mean", torch.tensor(description.mean).view(-1, 1, 1) / 255)
+        self.register_buffer("std", torch.tensor(description.std).view(-1, 1, 1) / 255)
 
     def forward(self, images: Tensor, view: View) -> Tensor:
         """Embeddings (N, D) of images that show `view`."""
-        if self.description.channels == "bgr":
-            images = images.flip(1)
-        crops = cut((images - self.mean) / self.std, view, self.description.view, self.description.size)
-        embeddings = self.network(crops)
+        images = _in_channels(images, self.description.channels)
+        squares = cut((images - self.mean) / self.std, view, self.description.view, self.description.size)
+        embeddings = self.network(_middle(squares, self.description.oblong))
         return F.normalize(embeddings) if self.comparator == "cosine" else embeddings
 
     @property

@@ -1,7 +1,5 @@
 """Whatever form an ONNX model has, its scores are ONNX Runtime's."""
 
-from dataclasses import asdict
-
 import numpy as np
 import onnx
 import onnx2torch
@@ -80,12 +78,13 @@ def runtime_embeddings(folder, output="y", batch=1, dtype="float32"):
 
 
 def has_the_files_key(system):
-    return system.key == digest(system.sha256, asdict(system.description))
+    return system.key == digest(system.sha256, system.description.key_fields())
 
 
 FORMS = {
     "float16": {"dtype": "float16", "inner": "float16"},
     "float16 inside": {"inner": "float16"},
+    "float64": {"dtype": "float64"},
     "bytes": {"dtype": "uint8"},
     "opset 8": {"opset": 8},
     "weights listed as inputs": {"opset": 7, "listed": True},

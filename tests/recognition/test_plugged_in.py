@@ -1,5 +1,4 @@
 import sys
-from dataclasses import asdict
 
 import pytest
 import torch
@@ -88,7 +87,7 @@ def test_scores_are_the_plain_networks_and_only_wrongly_stored_embeddings_are_dr
     system = find_system(name)
     images = tiny.images(3)
     torch.testing.assert_close(scorer(system)(images, MASTER), system.load()(images, MASTER))
-    key = digest(system.sha256, asdict(system.description))
+    key = digest(system.sha256, system.description.key_fields())
     assert (system.record() == {"name": name, "sha256": system.sha256, "key": key, "weight": 1.0}) == keeps_its_key
 
 
