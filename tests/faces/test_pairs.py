@@ -148,7 +148,6 @@ def test_output_names_are_kept_and_what_is_passed_over_is_said(tmp_path):
         ("001_03.jpg,002_03.jpg\n\n003_3.jpg,001_03.jpg", 'line 3: no face "003_3.jpg"; did you mean "003_03.jpg"'),
         ("01_03.jpg,02_03.jpg\n001_03.jpg,002_03.jpg", 'line 1: no face "01_03.jpg"'),
         ("01_03,02_03\n001_03,002_03", 'line 1: no face "01_03"'),
-        ("1,2\n001_03,002_03", 'line 1: no face "1"'),
         ("001_03.jpg,002_03.jpg\n003_03.jpg", "line 2: a pair needs two"),
         ("001_03.jpg,002_03.jpg,003_03.jpg", "a third photo"),
         ("001_03.jpg,001_03.jpg", "needs two people"),
@@ -196,3 +195,9 @@ def test_three_numbers_that_may_each_be_a_photo_are_refused(tmp_path):
 @pytest.mark.parametrize("text", ["m.png,3.jpg,4.jpg", "3.jpg,4.jpg,m.png", "m.png 3 4", ",morph,a,b\n0,m,3,4"])
 def test_the_file_of_an_imported_morph_may_come_first_or_last(tmp_path, text):
     assert numbered_pairs(tmp_path, text, ["x/m.png"]) == [("3.jpg", "4.jpg", "x/m.png")]
+
+
+def test_a_first_pair_of_unknown_numbers_is_no_header(tmp_path):
+    (tmp_path / "pairs.csv").write_text("1,2\n001_03,002_03")
+    with pytest.raises(UserError, match='line 1: no face "1"'):
+        list(read_pair_list(tmp_path / "pairs.csv", FACES[:2], {}, print))
