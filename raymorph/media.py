@@ -60,9 +60,14 @@ SIMULATIONS: dict[str, Callable[[Image.Image, np.random.Generator], Image.Image]
 }
 
 
+def passport_size(view: View) -> int:
+    """The side, in pixels, of an image of this view at a passport photo's scale."""
+    return round(MASTER_SIDE * view.width)
+
+
 def enlarged(image: Image.Image, view: View) -> Image.Image:
-    """At a passport photo's scale."""
-    return image.resize((round(MASTER_SIDE * view.width),) * 2, Image.Resampling.BICUBIC)
+    """The image at a passport photo's scale."""
+    return image.resize((passport_size(view),) * 2, Image.Resampling.BICUBIC)
 
 
 def through(medium: str, image: Image.Image, view: View, seed: int, name: str) -> Image.Image:

@@ -1,12 +1,12 @@
 """An export's data card: what is in it, how it was made, and on what terms."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 
 from raymorph.errors import UserError
 from raymorph.faces.detection import DETECTORS, DLIB_WEIGHTS
 from raymorph.generators.published import PUBLISHED
+from raymorph.mad.census import Census
 from raymorph.mad.selection import Selection
 from raymorph.media import titled
 from raymorph.morphing.methods import METHODS
@@ -64,53 +64,45 @@ def _table(head: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
     return Table("", "", list(head), [list(map(str, row)) for row in rows]).markdown()
 
 
-def data_card(
-    selection: Selection, settings: Export, counts: Counter[tuple[str, str, str]], involved: list[tuple[str, str, str]]
-) -> str:
-    """`counts` is by split, label and run."""
-    framing, runs, seen = selection.framing, selection.runs, set[str]()
-    for one in selection.finished:
-        seen |= one.seen(selection.faces)
-    people = {split: {face.subject for face in selection.bona_fide if face.split == split} for split, *_ in counts}
-    splits = ((split, len(own), len(own & seen)) for split, own in sorted(people.items()))
+def data_card(selection: Selection, settings: Export, census: Census, involved: list[tuple[str, str, str]]) -> str:
+    """The card as Markdown. All that it says of the images was counted on those that were written."""
+    framing = selection.framing
+    checks = "\n".join(f"- {sentence}" for sentence in _checks(census))
+    images = [(*key, count) for key, count in sorted(census.images.items())]
+    origins = [(*key, count, census.grey[key]) for key, count in sorted(census.origins.items())]
+    seen = {subject for finished in selection.finished for subject in finished.seen(selection.faces)}
+    subjects = [(split, len(names), len(names & seen)) for split, names in sorted(census.subjects.items())]
     codec = "PNG" if settings.codec == "png" else f"JPEG at quality {settings.quality}"
-    made = (
-        (
-            name,
-            run.method,
-            sum(one.failures for one in selection.finished if one.run.name == name),
-            "; ".join(f"{name.replace('_', ' ')} {value}" for name, value in run.described().items()),
-        )
-        for name, run in runs.items()
-    )
     return f"""# Face morphs and bona fide images
 
 Made with raymorph {version("raymorph")} to train and test morphing-attack detectors. Every image labelled `attack` is a
-synthetic morph of two people and says so in its metadata. All of it is biometric data. `manifest.csv` lists each image
-with its sources.
+synthetic morph of two people. All of it is biometric data. `manifest.csv` lists each image with its sources.
+
+## Checked on the images that were written
+
+{checks}
 
 ## Counts
 
-{_table(("Split", "Label", "Run", "Images"), ((*key, count) for key, count in sorted(counts.items())))}
+{_table(("Split", "Label", "Method", "Images"), images)}
 
-No subject is in two splits.
+{_table(("Split", "Collection", "Label", "Images", "Of which grey"), origins)}
 
-{_table(("Split", "Subjects", "Of whom a generator trained on"), splits)}
+{_table(("Split", "Subjects", "Of whom a generator trained on"), subjects)}
 
-## Images
+## Settings of both labels
 
-Both labels have the same framing, size, medium and codec. Bona fide images are photos of the kind that went into the
-morphs. Metadata, and so the file's length, differs by label: give a detector the pixels only.
+Metadata, and so the file's length, differs by label: give a detector the pixels only.
 
 - Layout: {settings.format}
 - View: left {framing.view.left:g}, top {framing.view.top:g}, width {framing.view.width:g} of FFHQ's framing
-- Size before the medium: {framing.size} px
+- Size before the medium: {framing.cut_size} px
 - Medium: {titled(framing.medium)}, seed {framing.seed}
 - Codec: {codec}
 
 ## Methods
 
-{_table(("Run", "Method", "Pairs that failed", "Settings"), made)}
+{_table(("Method", "Run", "Pairs that failed", "Settings"), _methods(selection))}
 
 ## Terms
 
@@ -118,3 +110,30 @@ All of these hold together.
 
 {_table(("Name", "Part", "Terms"), involved)}
 """
+
+
+def _checks(census: Census) -> Iterator[str]:
+    """A sentence for each check, which says what was found."""
+    if shared := census.subjects_in_two_splits():
+        yield f"**Subjects in two splits: {len(shared):,}.**"
+    else:
+        yield "No subject is in two splits."
+    if len(census.forms) > 1:
+        yield f"**The images differ in form: {'; '.join(sorted(census.forms))}.**"
+    else:
+        yield f"Every image is a {min(census.forms)} file."
+    if census.one_label_origins():
+        yield "**A collection has images of only one label in a split.**"
+    else:
+        yield "In each split, both labels come from the same collections."
+    if census.wrongly_marked:
+        yield f"**Images whose metadata contradicts their label: {census.wrongly_marked:,}.**"
+    else:
+        yield "Every morph says in its metadata that it is one, and no photo does."
+
+
+def _methods(selection: Selection) -> Iterator[tuple[str, str, int, str]]:
+    for run in selection.runs.values():
+        failures = sum(finished.failures for finished in selection.finished if finished.run.name == run.name)
+        settings = "; ".join(f"{name.replace('_', ' ')} {value}" for name, value in run.described().items())
+        yield selection.names[run.name], run.name, failures, settings

@@ -10,35 +10,51 @@ from torch import Tensor
 
 from raymorph import png
 from raymorph.errors import UserError
-from raymorph.media import enlarged, through
+from raymorph.media import passport_size, through
 from raymorph.views import MASTER, View, resampler
 from raymorph.workspace.runs import Run
 
 
 @dataclass(frozen=True)
 class Framing:
+    """The way from a stored image to what a detector gets: a cut, a medium, and a last scaling."""
+
     view: View
+    cut_size: int
+    """The side in pixels before the medium."""
     size: int
+    """The side in pixels that a detector gets."""
     master_size: int
     medium: str
     seed: int
 
-    def __call__(self, stored: bytes, have: View, name: str) -> Image.Image:
-        """A stored image that shows `have`, as a detector gets it."""
-        return through(self.medium, self.cut(stored, have), self.view, self.seed, name)
+    def __call__(self, stored: bytes, have: View, name: str, grey: bool = False) -> Image.Image:
+        """A stored image that shows `have`, as a detector gets it. Its `name` seeds the medium."""
+        image = self.cut(stored, have)
+        if grey:  # A tint would change what the medium does, such as how a codec spends its bytes.
+            image = _without_colour(image)
+        image = self._at_size(through(self.medium, image, self.view, self.seed, name))
+        return _without_colour(image) if grey else image
 
     def cut(self, stored: bytes, have: View) -> Image.Image:
-        (image,), want = png.decode([stored]), self.view
-        rows, columns = (
-            _recut((have[axis], have.width, image.shape[-1]), (want[axis], want.width, self.size), self.master_size)
-            for axis in (1, 0)
-        )
+        """The shared view of a stored image that shows `have`."""
+        image = png.decode([stored])[0]
+        stored_size = image.shape[-1]
+        want = self.view
+        rows = _recut((have.top, have.width, stored_size), (want.top, want.width, self.cut_size), self.master_size)
+        columns = _recut((have.left, have.width, stored_size), (want.left, want.width, self.cut_size), self.master_size)
         return png.picture(rows @ image @ columns.T)
 
     def live(self, master: bytes) -> Image.Image:
-        """A probe, which goes through no medium, at the size of those that do."""
-        image = self.cut(master, MASTER)
-        return image if self.medium == "digital" else enlarged(image, self.view)
+        """A probe, which goes through no medium, at the size of the images that do."""
+        return self._at_size(self.cut(master, MASTER))
+
+    def _at_size(self, image: Image.Image) -> Image.Image:
+        return image.resize((self.size, self.size), Image.Resampling.BICUBIC)
+
+
+def _without_colour(image: Image.Image) -> Image.Image:
+    return image.convert("L").convert("RGB")
 
 
 def shared_framing(runs: Sequence[Run], master_size: int, size: int | None, medium: str, seed: int) -> Framing:
@@ -48,12 +64,16 @@ def shared_framing(runs: Sequence[Run], master_size: int, size: int | None, medi
     spans = [min(view[axis] + view.width for view, _ in shown) - starts[axis] for axis in (0, 1)]
     width = round(min(spans), 9)
     left, top = (round(start + (span - width) / 2, 9) for start, span in zip(starts, spans, strict=True))
-    most = min(int(side * width / own.width + 1e-6) for own, side in shown)
-    if most < 16:
+    shared_view = View(left, top, width)
+
+    coarsest = min(int(side * width / view.width + 1e-6) for view, side in shown)
+    if coarsest < 16:
         raise UserError("these runs show too little of the face in common; choose among them with --methods")
-    if size and size > most:
-        raise UserError(f"--size {size} is more than the {most} px that all images have; lower it or use --methods")
-    return Framing(View(left, top, width), size or most, master_size, medium, seed)
+    default_size = coarsest if medium == "digital" else passport_size(shared_view)
+    largest = max(coarsest, default_size)
+    if size and size > largest:
+        raise UserError(f"--size {size} is more than the {largest} px that all images have; lower it or use --methods")
+    return Framing(shared_view, min(size or coarsest, coarsest), size or default_size, master_size, medium, seed)
 
 
 @lru_cache(maxsize=256)

@@ -42,6 +42,10 @@ class Curve:
         )
         return passed, kept[-1] - kept
 
+    def resolves(self, apcer: float) -> bool:
+        """Whether there are enough morphs and people to measure the BPCER at this APCER."""
+        return self.sides[1].resolves(apcer)
+
     def points(self) -> tuple[np.ndarray, np.ndarray]:
         """APCER and BPCER."""
         passed, flagged = self.errors

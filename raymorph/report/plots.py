@@ -1,7 +1,8 @@
 """Score distributions and DET curves, as SVG files whose size does not grow with the scores."""
 
 import io
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 
 import matplotlib
 import numpy as np
@@ -12,6 +13,7 @@ from raymorph.metrics.detection import Curve
 from raymorph.metrics.results import Attack
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#1b1f24")
+LINE_STYLES = ("-", "--", ":", "-.")
 MOST_POINTS = 200  # on a curve
 
 
@@ -43,17 +45,24 @@ def distributions(attack: Attack) -> bytes:
     return _svg(figure)
 
 
-def det_curves(curves: Mapping[str, Curve]) -> bytes:
-    """On normal deviate axes. The left and lower edges stand for no error."""
-    figure = Figure(figsize=(4.8, 5.2), layout="constrained")
-    axes, lines = figure.subplots(), []
+def det_curves(curves: Mapping[str, Curve], all_names: Sequence[str]) -> bytes:
+    """DET curves on normal deviate axes. The left and lower edges stand for no error.
+
+    A curve's colour and line follow from its place in `all_names`, so they are the same in every panel of a page.
+    """
+    legend_columns = 2 if max(map(len, all_names)) <= 24 else 1
+    legend_rows = math.ceil(len(curves) / legend_columns)
+    figure = Figure(figsize=(4.8, 4.7 + 0.22 * legend_rows), layout="constrained")
+    axes = figure.subplots()
+    lines = []
     least = max(1e-4, min(0.02, *(0.5 / len(side.scores) for curve in curves.values() for side in curve.sides)))
-    for number, curve in enumerate(curves.values()):
+    for name, curve in curves.items():
         points = ndtri(np.clip(curve.points(), least, 1 - least))
         along = np.linspace(2 * ndtri(least), -2 * ndtri(least), MOST_POINTS)
         kept = np.unique(np.searchsorted(points[0] - points[1], along).clip(max=points.shape[1] - 1))
-        style = {"color": COLOURS[number % len(COLOURS)], "linestyle": "-" if number < len(COLOURS) else "--"}
-        lines += axes.plot(*points[:, kept], linewidth=1.3, **style)  # type: ignore[arg-type]
+        cycle, colour_index = divmod(all_names.index(name), len(COLOURS))
+        line_style = LINE_STYLES[cycle % len(LINE_STYLES)]
+        lines += axes.plot(*points[:, kept], linewidth=1.3, color=COLOURS[colour_index], linestyle=line_style)
     ticks = np.array([tick for tick in (0.1, 1, 5, 10, 20, 40, 60, 80, 95) if least < tick / 100 < 1 - least])
     for axis, name in ((axes.xaxis, "APCER %"), (axes.yaxis, "BPCER %")):
         axis.set_ticks(ndtri(ticks / 100), [f"{tick:g}" for tick in ticks])
@@ -61,7 +70,8 @@ def det_curves(curves: Mapping[str, Curve]) -> bytes:
     ends = (ndtri(least) - 0.05, ndtri(0.95))
     axes.set(xlim=ends, ylim=ends)
     axes.grid(color="#e4e7eb")
-    for text in figure.legend(lines, list(curves), loc="outside upper center", ncols=2, frameon=False).texts:
+    legend = figure.legend(lines, list(curves), loc="outside upper center", ncols=legend_columns, frameon=False)
+    for text in legend.texts:
         text.set_parse_math(False)
     return _svg(figure)
 

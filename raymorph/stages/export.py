@@ -1,29 +1,33 @@
 """export: morphs and bona fide images as the files that detector code reads."""
 
-import json
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
+from typing import Any
+
+from PIL import Image
 
 from raymorph import png
-from raymorph.errors import UserError
 from raymorph.faces.labels import SPLITS, Face
 from raymorph.hashing import digest
+from raymorph.mad.census import Census
 from raymorph.mad.data_card import data_card, terms
+from raymorph.mad.export_folder import FORMAT, ExportFolder
 from raymorph.mad.exported import (
     ATTACK,
     BONA_FIDE,
     LIVE,
-    MANIFEST_SOURCES,
+    SOURCE_COLUMNS,
     Entry,
     encoded,
     file_name,
+    read_header,
     shard_bytes,
     write_lists,
 )
 from raymorph.mad.framing import Framing
+from raymorph.mad.grey import GreyImages, colourfulness, grey_images
 from raymorph.mad.selection import Selection, select
 from raymorph.media import titled
 from raymorph.presets import PRESETS
@@ -32,139 +36,181 @@ from raymorph.stages.attempts import Attempt
 from raymorph.stages.progress import Outcome, counted, note
 from raymorph.stages.shards import chunks, run_shards
 from raymorph.storage import files
-from raymorph.storage.places import Location, Place, fetched, is_empty, names, place
+from raymorph.storage.places import Location, place
 from raymorph.validation import checked
 from raymorph.views import MASTER, View
 from raymorph.workspace.tables import read_table
 from raymorph.workspace.workspace import Workspace
 
-RECORD, PROGRESS = "export.json", ".progress"
-MOST_FACES = 1024  # in a lot
+MOST_PHOTOS = 1024  # in a batch
 PHOTO_NOTICE = "Bona fide photograph, cropped by raymorph."
+
+Sample = tuple[Entry, bytes]
+"""An image's entry and its file."""
 
 
 @dataclass
-class _Lot:
+class Batch:
     """What one worker writes at a time: a shard's morphs, and a share of the photos."""
 
     number: int
     shard: str | None = None
-    morphs: int = 0
-    faces: list[tuple[Face, str]] = field(default_factory=list)
-    """Each with its label."""
+    morph_count: int = 0
+    morphs_hash: str = ""
+    """A hash of the morphs' ids and splits."""
+    photos: list[tuple[Face, str]] = field(default_factory=list)
+    """Each photo with its label."""
 
     def __len__(self) -> int:
-        return self.morphs + len(self.faces)
+        return self.morph_count + len(self.photos)
 
 
+@dataclass(frozen=True)
 class Exporter:
-    def __init__(self, workspace: Workspace, out: Place, framing: Framing, made: dict, settings: Export) -> None:
-        """`made` says how each run was."""
-        self.workspace, self.out, self.framing, self.made, self.settings = workspace, out, framing, made, settings
-        if not (out / RECORD).is_file():
-            raise UserError(f"a node of the cluster cannot see {out}; export to S3 or a shared disk")
+    """The worker that writes a batch, unless the folder already has it whole."""
 
-    def __call__(self, lot: _Lot, _: Attempt) -> None:
-        samples, outputs = sorted(self._samples(lot), key=lambda sample: sample[0]["id"]), {}  # Ids mix the labels.
-        if self.settings.format == "webdataset":
-            for split in {entry["split"] for entry, _ in samples}:
-                path = f"{split}/{split}-{lot.number:06d}.tar"
-                own = [(entry, image) for entry, image in samples if entry["split"] == split]
-                outputs[path] = shard_bytes(own, self.settings)
-                for entry, _image in own:
-                    entry["path"] = path
-        else:
-            for entry, image in samples:
-                entry["path"] = f"{entry['split']}/{file_name(entry, self.settings)}"
-                outputs[entry["path"]] = image
-        self._write(outputs)
-        files.replace(self.out / PROGRESS / f"{lot.number}.json", json.dumps([entry for entry, _ in samples]).encode())
+    workspace: Workspace
+    folder: ExportFolder
+    framing: Framing
+    grey: GreyImages
+    names: Mapping[str, str]
+    """Each run's readable name, by its stored name."""
+    descriptions: Mapping[str, Mapping[str, object]]
+    """How each run was made."""
+    settings: Export
 
-    def _write(self, outputs: dict[str, bytes]) -> None:
-        """No list names a file before its lot is whole, so on a disk it need not be flushed on its own."""
-        if isinstance(out := self.out, Path):
-            for folder in {name.rpartition("/")[0] for name in outputs}:
-                (out / folder).mkdir(parents=True, exist_ok=True)
-            for name, data in outputs.items():
-                (out / name).write_bytes(data)
-        else:
-            list(fetched(lambda name: files.replace(out / name, outputs[name]), outputs))
+    def __call__(self, batch: Batch, _: Attempt) -> None:
+        self.folder.check_is_visible()
+        if self.folder.has_batch(batch.number):
+            return
+        samples = [*self._morphs(batch), *self._photos(batch)]
+        samples.sort(key=lambda sample: sample[0].id)  # Ids are hashes, so this mixes the labels.
+        contents = self._as_shards(samples, batch) if self.settings.format == "webdataset" else self._as_files(samples)
+        self.folder.write_batch(batch.number, contents, [entry for entry, _ in samples])
 
-    def _samples(self, lot: _Lot) -> Iterator[tuple[Entry, bytes]]:
-        medium = {"medium": titled(self.framing.medium)}
-        for row in read_table(self.workspace.part("morphs", lot.shard)).to_pylist() if lot.shard else ():
-            entry = {"id": row["morph_id"], "label": ATTACK}
-            entry |= {name: row[name] for name in ("split", "method", "run", "pair_set", "blend", *MANIFEST_SOURCES)}
-            facts = {name: row[name] for name in ("morph_id", "method", "run", "face_a", "face_b", "blend")}
-            facts |= medium | {"settings": self.made[row["run"]]}
-            image = self.framing(row["image"], View(*row["view"]), row["morph_id"])
-            yield entry, encoded(image, self.settings, png.MORPH_NOTICE, facts)
-        for (face, label), master in zip(lot.faces, self.workspace.images([f for f, _ in lot.faces]), strict=True):
-            entry = {"id": face.face_id, "label": label, "split": face.split}
-            image = self.framing.live(master) if label == LIVE else self.framing(master, MASTER, face.face_id)
-            facts = {"face_id": face.face_id} | ({} if label == LIVE else medium)
-            sources = {"face_a": face.face_id, "subject_a": face.subject}
-            yield entry | sources, encoded(image, self.settings, PHOTO_NOTICE, facts)
+    def _as_files(self, samples: Sequence[Sample]) -> dict[str, bytes]:
+        for entry, _ in samples:
+            entry.path = f"{entry.split}/{file_name(entry.id, entry.label, entry.method, self.settings)}"
+        return {entry.path: data for entry, data in samples}
+
+    def _as_shards(self, samples: Sequence[Sample], batch: Batch) -> dict[str, bytes]:
+        by_path = defaultdict(list)
+        for entry, data in samples:
+            entry.path = f"{entry.split}/{entry.split}-{batch.number:06d}.tar"
+            by_path[entry.path].append((entry, data))
+        return {path: shard_bytes(members, self.settings) for path, members in by_path.items()}
+
+    def _morphs(self, batch: Batch) -> Iterator[Sample]:
+        if batch.shard is None:
+            return
+        for row in read_table(self.workspace.part("morphs", batch.shard)).to_pylist():
+            copied = {column: row[column] for column in ("split", "run", "pair_set", "blend", *SOURCE_COLUMNS)}
+            entry = Entry(id=row["morph_id"], label=ATTACK, method=self.names[row["run"]], **copied)
+            is_grey = self.grey.includes(entry.id, entry.face_a, entry.face_b)
+            image = self.framing(row["image"], View(*row["view"]), entry.id, is_grey)
+            facts = {
+                "morph_id": entry.id,
+                "method": entry.method,
+                "run": entry.run,
+                "face_a": entry.face_a,
+                "face_b": entry.face_b,
+                "blend": entry.blend,
+                "medium": titled(self.framing.medium),
+                "settings": self.descriptions[entry.run],
+            }
+            yield self._sample(entry, image, png.MORPH_NOTICE, facts)
+
+    def _photos(self, batch: Batch) -> Iterator[Sample]:
+        masters = self.workspace.images([face for face, _ in batch.photos])
+        for (face, label), master in zip(batch.photos, masters, strict=True):
+            entry = Entry(id=face.face_id, label=label, split=face.split, face_a=face.face_id, subject_a=face.subject)
+            facts = {"face_id": face.face_id}
+            if label == LIVE:
+                image = self.framing.live(master)
+            else:
+                image = self.framing(master, MASTER, face.face_id, self.grey.includes(face.face_id))
+                facts["medium"] = titled(self.framing.medium)
+            yield self._sample(entry, image, PHOTO_NOTICE, facts)
+
+    def _sample(self, entry: Entry, image: Image.Image, notice: str, facts: Mapping[str, Any]) -> Sample:
+        """Encodes the image, and measures what the data card will say of it."""
+        data = encoded(image, self.settings, notice, facts)
+        form, stated_notice = read_header(data)
+        is_marked = stated_notice == png.MORPH_NOTICE
+        return replace(entry, form=form, is_marked=is_marked, is_grey=colourfulness(image) == 0), data
 
 
 def export(location: Location, target: Location, settings: Export | None = None) -> Outcome:
-    """Into a new folder. Run again, it writes what that lacks."""
-    workspace, out = Workspace.open(location), place(target)
+    """Writes the data set into a new or empty folder. Run again, it writes what is missing or damaged there.
+
+    It only reads the workspace.
+    """
+    workspace = Workspace.open(location)
     settings = checked(settings or PRESETS[workspace.preset].export)
     selection = select(workspace, settings)
-    involved, probe_of = terms(selection, settings.terms), selection.probe_of() if settings.format == "revelio" else {}
-    lots, splits = _lots(
-        selection, list(dict.fromkeys(probe_of[f.face_id] for f in selection.bona_fide if f.face_id in probe_of))
-    )
-    content = digest([(lot.shard, lot.morphs, [face.face_id for face, _ in lot.faces]) for lot in lots])
-    record = json.loads(json.dumps({"settings": settings.recorded("terms"), "content": content}))
+    involved = terms(selection, settings.terms)
+    probe_of = selection.probe_of() if settings.format == "revelio" else {}
+    batches = _batches(selection, probe_of)
+    folder = ExportFolder(place(target), _key(selection, batches, settings))
 
-    with workspace.exclusive(f"exporting to {out}"):
-        if not (out / RECORD).is_file() and not is_empty(out):
-            raise UserError(f"{target} is in use and is no export; name a new or empty folder")
-        files.put_once(out / RECORD, files.json_bytes(record))
-        if files.read_json(out / RECORD) != record:
-            raise UserError(f"{target} holds an export of other morphs or settings; name a new folder")
-        done, made = set(names(out / PROGRESS)), {name: run.described() for name, run in selection.runs.items()}
-        todo = [lot for lot in lots if f"{lot.number}.json" not in done]
-        worker = partial(Exporter, workspace, out, selection.framing, made, settings)
-        before = sum(map(len, lots)) - sum(map(len, todo))
-        run_shards(workspace, worker, todo, replace(settings, gpus_per_worker=0), "Exporting", "image", before)
+    with folder.claimed(settings.recorded("terms")):
+        grey = grey_images(selection, selection.splits)
+        descriptions = {name: run.described() for name, run in selection.runs.items()}
+        make_worker = partial(
+            Exporter, workspace, folder, selection.framing, grey, selection.names, descriptions, settings
+        )
+        run_shards(workspace, make_worker, batches, replace(settings, gpus_per_worker=0), "Exporting", "image")
 
-        counts = Counter[tuple[str, str, str]]()
+        census = Census([*selection.faces, *selection.sources.values()])
+        entries = folder.entries([batch.number for batch in batches])
+        probe_ids = {face_id: probe.face_id for face_id, probe in probe_of.items()}
+        write_lists(folder.root, census.counting(entries), probe_ids, settings)
+        files.replace(folder.root / "README.md", data_card(selection, settings, census, involved).encode())
 
-        def entries() -> Iterator[Entry]:
-            for data in fetched(lambda lot: (out / PROGRESS / f"{lot.number}.json").read_bytes(), lots):
-                for entry in json.loads(data):
-                    counts[entry["split"], entry["label"], entry.get("run", "")] += 1
-                    yield entry
-
-        write_lists(out, entries(), {key: face.face_id for key, face in probe_of.items()}, settings)
-        files.replace(out / "README.md", data_card(selection, settings, counts, involved).encode())
     for line in selection.left_out:
         note(line)
-    if lacking := [split for split in SPLITS if split not in splits]:
+    if lacking := [split for split in SPLITS if split not in selection.splits]:
         note(f"No morphs of the {' or '.join(lacking)} split: for some, run raymorph pairs --split, then generate.")
-    morphs, photos = (sum(n for key, n in counts.items() if key[1] == label) for label in (ATTACK, BONA_FIDE))
+    morphs = counted(census.total(ATTACK), "morph")
+    photos = counted(census.total(BONA_FIDE), "bona fide image")
     return Outcome(
-        f"Wrote {counted(morphs, 'morph')} and {counted(photos, 'bona fide image')} to {target}, cut to "
-        f"{selection.framing.size} px, {titled(settings.medium)}.",
+        f"Wrote {morphs} and {photos} to {target}, at {selection.framing.size} px, {titled(settings.medium)}.",
         f"read {target}/README.md",
     )
 
 
-def _lots(selection: Selection, live: Sequence[Face]) -> tuple[list[_Lot], set[str]]:
-    """Also the splits that have morphs. Their photos are spread over their shards."""
-    lots, by_split = list[_Lot](), defaultdict(list)
-    for _, shard, table in selection.morphs("split"):
-        lots.append(_Lot(len(lots), shard.name, len(table)))
+def _batches(selection: Selection, probe_of: Mapping[str, Face]) -> list[Batch]:
+    """A batch for each shard of morphs. Each split's photos are spread over its batches, and over more if need be."""
+    batches: list[Batch] = []
+    batches_by_split = defaultdict(list)
+    for _, shard, table in selection.morphs("morph_id", "split"):
+        batch = Batch(len(batches), shard.name, len(table), digest(table.to_pydict()))
+        batches.append(batch)
         for split in table["split"].unique().to_pylist():
-            by_split[split].append(lots[-1])
-    labelled = [*((face, BONA_FIDE) for face in selection.bona_fide), *((face, LIVE) for face in live)]
-    for split, own in by_split.items():
-        faces = sorted((one for one in labelled if one[0].split == split), key=lambda one: one[0].part)
-        for number, some in enumerate(chunks(faces, min(MOST_FACES, len(faces) // len(own) + 1))):
-            if number >= len(own):
-                lots.append(_Lot(len(lots)))
-            (own[number] if number < len(own) else lots[-1]).faces += some
-    return [lot for lot in lots if len(lot)], set(by_split)
+            batches_by_split[split].append(batch)
+
+    live = dict.fromkeys(probe_of[face.face_id] for face in selection.bona_fide if face.face_id in probe_of)
+    photos = [(face, BONA_FIDE) for face in selection.bona_fide] + [(face, LIVE) for face in live]
+    photos.sort(key=lambda photo: photo[0].part)  # A batch then reads few parts.
+    for split in selection.splits:
+        split_batches = batches_by_split[split]
+        split_photos = [(face, label) for face, label in photos if face.split == split]
+        share_size = min(MOST_PHOTOS, len(split_photos) // len(split_batches) + 1)
+        for index, share in enumerate(chunks(split_photos, share_size)):
+            if index < len(split_batches):
+                split_batches[index].photos += share
+            else:
+                batches.append(Batch(len(batches), photos=list(share)))
+    return [batch for batch in batches if len(batch)]
+
+
+def _key(selection: Selection, batches: Sequence[Batch], settings: Export) -> str:
+    """A hash of all that shapes the export's images and their paths."""
+    contents = []
+    for batch in batches:
+        photos = [(face.face_id, face.subject, face.split, label) for face, label in batch.photos]
+        contents.append(digest(batch.morphs_hash, photos))
+    collections = sorted({face.collection for face in selection.faces})
+    face_detectors = [selection.workspace.collection(name)["detector"] for name in collections]
+    shaping_settings = settings.recorded("terms", "methods", "pairs")  # The batches show what those two chose.
+    return digest(FORMAT, shaping_settings, vars(selection.framing), selection.names, face_detectors, contents)

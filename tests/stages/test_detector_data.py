@@ -152,7 +152,7 @@ def test_the_torch_data_set_gives_the_exported_images(rich, exported):
 
 def test_an_export_goes_on_from_what_it_has_and_never_mixes_or_overwrites(rich, exported, tmp_path):
     before = contents(exported)
-    (exported / ".progress/1.json").unlink()
+    next(exported.rglob("*.png")).unlink()
     (exported / "labels.csv").unlink()
     export(rich, exported, Export(terms=("people=Ours <b>alone</b>",), **ONE))
     assert contents(exported) == before
