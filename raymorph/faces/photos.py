@@ -1,24 +1,29 @@
-"""Finding photos in a folder and reading each as upright 8-bit RGB."""
+"""Finding photos in a folder and reading each as 8-bit sRGB."""
 
 import bz2
 import io
 import os
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from PIL import Image, ImageOps
+import pi_heif
+from PIL import ExifTags, Image, ImageFile
 
 from raymorph.errors import UserError, first_line
+from raymorph.faces.colours import to_srgb
+from raymorph.faces.containers import JPEG_SIGNATURE, PNG_SIGNATURE, TIFF_SIGNATURES, sound_png, sound_tiff, strict_jpeg
 from raymorph.storage.places import Place, names
+
+pi_heif.register_heif_opener()
 
 MAX_PIXELS = 120_000_000
 MAX_UNPACKED = 400_000_000  # bytes
-LONGEST_SIDE = 2048  # Larger photos are reduced on reading.
-FORMATS = ("JPEG", "PNG", "PPM", "BMP", "TIFF", "WEBP", "GIF", "JPEG2000", "AVIF")
-# HEIC cannot be read, but it is listed so that such a photo becomes a reject instead of vanishing.
+MAX_FILE_SIZE = 1_000_000_000  # bytes
+TOO_MANY_PIXELS = f"larger than {MAX_PIXELS // 10**6} megapixels"
+FORMATS = ("JPEG", "PNG", "PPM", "BMP", "TIFF", "WEBP", "GIF", "JPEG2000", "AVIF", "HEIF")
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".pgm", ".ppm", ".pnm", ".bmp", ".tif", ".tiff", ".webp", ".gif"}
     | {".jp2", ".avif", ".heic", ".heif"}
@@ -32,6 +37,17 @@ LITTER = frozenset(
     | {"$recycle.bin", "recycler", "system volume information", "thumbs.db", "ehthumbs.db", "desktop.ini"}  # Windows
     | {"lost+found"}  # Linux
 )
+# What each EXIF orientation asks of a viewer.
+ORIENTATIONS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+HDR_TONE_CURVES = (16, 18)  # PQ and HLG (ITU-T H.273, table 3)
 
 
 class Unusable(Exception):
@@ -104,40 +120,102 @@ def _walk(folder: Path) -> Iterator[str]:
         yield from (Path(here, name).relative_to(folder).as_posix() for name in files)
 
 
-def _unpacked(path: Path) -> io.BytesIO:
-    """In memory, as Pillow would take the packed file's size for the picture's."""
-    with bz2.open(path) as file:
-        data = file.read(MAX_UNPACKED + 1)
-    if len(data) > MAX_UNPACKED:
-        raise Unusable(f"larger than {MAX_UNPACKED // 10**6} MB when unpacked")
-    return io.BytesIO(data)
-
-
 def read_photo(path: Path) -> Image.Image:
-    too_large = Unusable(f"larger than {MAX_PIXELS // 10**6} megapixels")
+    """A photo at its full size, as 8-bit sRGB, turned as its metadata says.
+
+    Whatever is wrong with the file's content raises `Unusable`. Errors of storage and memory pass through.
+    """
+    if path.stat().st_size > MAX_FILE_SIZE:
+        raise Unusable(f"larger than {MAX_FILE_SIZE // 10**6:,} MB")
+    data = path.read_bytes()
+    if not data:
+        raise Unusable("empty file")
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            _unpacked(path) if path.suffix.lower() == ".bz2" else path.open("rb") as file,
-        ):
-            opened = Image.open(file, formats=FORMATS)
-            if opened.width * opened.height > MAX_PIXELS:
-                raise too_large
-            photo = _rgb(ImageOps.exif_transpose(opened))
+        with warnings.catch_warnings(action="ignore"):
+            photo = _decoded(_unpacked(data) if path.suffix.lower() == ".bz2" else data)
+            transposition = _transposition(photo)
+            photo = to_srgb(photo)
+    except (Unusable, MemoryError):
+        raise
     except Image.DecompressionBombError:
-        raise too_large from None
-    except Image.UnidentifiedImageError:
-        raise Unusable("empty file" if path.stat().st_size == 0 else "not in a readable image format") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise Unusable(TOO_MANY_PIXELS) from None
+    except Exception as error:  # Decoders raise errors of every kind, and nothing above touches storage.
         raise Unusable(f"damaged file: {first_line(error)}") from None
-    photo.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    # Either way it is a new image, which holds neither the file's bytes nor its tags.
+    photo = photo.copy() if transposition is None else photo.transpose(transposition)
     photo.info.clear()  # Colour profiles and camera data must not travel into the crop.
     return photo
 
 
-def _rgb(photo: Image.Image) -> Image.Image:
-    if photo.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white
-        photo = Image.fromarray((np.asarray(photo, np.float32) / 257).round().clip(0, 255).astype(np.uint8))
-    if photo.has_transparency_data:
-        photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
-    return photo.convert("RGB")
+def _unpacked(packed: bytes) -> bytes:
+    with bz2.open(io.BytesIO(packed)) as file:
+        data = file.read(MAX_UNPACKED + 1)
+    if len(data) > MAX_UNPACKED:
+        raise Unusable(f"larger than {MAX_UNPACKED // 10**6} MB when unpacked")
+    return data
+
+
+def _decoded(data: bytes) -> Image.Image:
+    """The picture in a file, even if the metadata around it is broken."""
+    if data.startswith(JPEG_SIGNATURE):
+        data, exif = strict_jpeg(data)
+        picture = _loaded(data)
+        picture.info["exif"] = exif
+        return picture
+    if data.startswith(PNG_SIGNATURE):
+        for metadata in (None, (b"iCCP", b"eXIf")):  # Each try keeps less of it.
+            with suppress(OSError, ValueError, SyntaxError):
+                return _loaded(sound_png(data, metadata))
+        return _loaded(sound_png(data, metadata=()))
+    if data.startswith(TIFF_SIGNATURES):
+        return _loaded(sound_tiff(data))
+    if data[4:11] == b"ftypavi":
+        with suppress(ValueError, RuntimeError, SyntaxError):
+            return _loaded(data)
+        return _loaded(data.replace(b"Exif", b"skip", 1))  # Under another name, AVIF's decoder ignores broken EXIF.
+    return _loaded(data)
+
+
+def _loaded(data: bytes) -> Image.Image:
+    """Pillow's decoding of a file, unless the picture is too large or would come out in false colours."""
+    try:
+        picture = Image.open(io.BytesIO(data), formats=FORMATS)
+    except Image.UnidentifiedImageError:
+        if known_format := _format_by_signature(data):
+            raise ValueError(f"its {known_format} header cannot be read") from None
+        raise Unusable("not in a readable image format") from None
+    if picture.width * picture.height > MAX_PIXELS:
+        raise Unusable(TOO_MANY_PIXELS)
+    if picture.info.get("nclx_profile", {}).get("transfer_characteristics") in HDR_TONE_CURVES:
+        raise Unusable("an HDR photo: export it as an ordinary JPEG")
+    has_deep_colour = _has_deep_colour(picture)
+    picture.load()
+    if has_deep_colour and not any(picture.convert("RGB").convert("L").histogram()[64:]):
+        raise Unusable("nearly black: its colours use 14 of their 16 bits or fewer; save it with 8")
+    return picture
+
+
+def _format_by_signature(data: bytes) -> str | None:
+    """The format that a file's first bytes announce."""
+    Image.init()
+    for name in FORMATS:
+        _open, accepts = Image.OPEN.get(name, (None, None))
+        if accepts and accepts(data[:16]):
+            return name
+    return None
+
+
+def _has_deep_colour(picture: ImageFile.ImageFile) -> bool:
+    """Whether a picture that is not yet loaded has 16 bits a colour, of which Pillow will keep the upper 8."""
+    if picture.mode not in ("RGB", "RGBA") or not picture.tile:
+        return False
+    layout = str(picture.tile[0].args)
+    return any(sign in layout for sign in (";16B", ";16L", ";16N", "'RGB', 65535"))
+
+
+def _transposition(picture: Image.Image) -> Image.Transpose | None:
+    """What a picture's metadata says must be done to show it upright."""
+    try:
+        return ORIENTATIONS.get(int(picture.getexif().get(ExifTags.Base.Orientation, 1)))
+    except Exception:  # The metadata is unreadable. The face itself will show which way is up.
+        return None
