@@ -32,6 +32,7 @@ from raymorph.stages.verify import verify
 from raymorph.storage import s3 as s3_module
 from raymorph.workspace.workspace import Workspace
 from tests.example import BONA_FIDE, MORPHS, write
+from tests.mad.drawn import is_grey
 from tests.tiny import MARKUP, ONE, TINY, contents, copy, images, table
 
 DETECT = Detect(detectors=("lbp", "differential"), system="dlib", methods=("wali", "landmark", "fade"), **ONE)
@@ -129,7 +130,7 @@ def test_an_export_has_every_morph_once_and_nothing_but_pixels_tells_the_labels_
     assert len(people) == len(dict(people)) == 10
     for row in labels:
         image = Image.open(row["image_path"])
-        assert (image.size, image.mode) == ((32, 32), "RGB")
+        assert (image.size, image.mode, is_grey(image)) == ((32, 32), "RGB", True)
         assert (
             (image.info["Description"] == png.MORPH_NOTICE) == (row["label"] == "attack") == ("settings" in image.info)
         )
