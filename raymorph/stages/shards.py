@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import ray
 import ray.data
 
-from raymorph.errors import UserError
+from raymorph.errors import UserError, explained
 from raymorph.settings import Pooled
 from raymorph.stages.attempts import MOST_DEATHS, NO_ITEM, Attempt, Ledger
 from raymorph.stages.cluster import cluster, on_node, this_node
@@ -59,7 +59,7 @@ class _Actor:
             attempt = Attempt(deaths, lambda items: ray.get(self.ledger.hold.remote(number, items)))
             result = self.work(pickle.loads(batch["shard"][0]), attempt)
         except (UserError, OSError) as error:  # As a value it reaches the driver without Ray's tracebacks.
-            problem = str(error)
+            problem = explained(error)
         self.ledger.end.remote(number)
         return {"number": [number], "result": [pickle.dumps(result)], "problem": [problem]}
 

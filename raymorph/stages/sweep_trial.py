@@ -10,7 +10,7 @@ import torch
 from ray import tune
 
 from raymorph import png
-from raymorph.errors import UserError
+from raymorph.errors import UserError, explained
 from raymorph.faces.detection import Hog
 from raymorph.faces.labels import Face
 from raymorph.hardware import best_device
@@ -75,7 +75,7 @@ def run_trial(config: dict[str, Any], study: Study, pool: Pool, check: Callable[
             _fine_tune(trial, study)
         tune.report({"objective": trial.objective, "problem": ""})
     except (UserError, OSError) as error:
-        tune.report({"objective": 0.0, "problem": str(error)})
+        tune.report({"objective": 0.0, "problem": explained(error, study.folder)})
 
 
 def _fine_tune(trial: Trial, study: Study) -> None:

@@ -13,7 +13,7 @@ from torch.utils.tensorboard import SummaryWriter
 from torchvision.utils import make_grid
 
 from raymorph import png
-from raymorph.errors import UserError
+from raymorph.errors import UserError, explained
 from raymorph.faces.labels import Face
 from raymorph.hardware import best_device
 from raymorph.recognition.catalog import Installed, load_weighted
@@ -72,7 +72,7 @@ def work(job: Job, pool: Pool, check: Callable[[], None], tell: Tell) -> None:
         if replicas.rank == 0:
             files.put_once(job.folder / MODEL_FILE, training.trainer.snapshot(job.record))
     except (UserError, OSError) as error:
-        tell(UserError(str(error)))
+        tell(UserError(explained(error, job.folder)))
         raise  # The other workers must not wait for this one.
 
 
