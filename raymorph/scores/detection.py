@@ -13,6 +13,7 @@ from raymorph.sheets.rows import Row
 from raymorph.storage.places import Place
 
 _ID = re.compile(r"(?:.*[/\\_])?([0-9a-f]{20})(?:\.\w+)?", re.IGNORECASE)
+_LIVE = re.compile(r"live_[0-9a-f]{20}", re.IGNORECASE)
 _BONA_FIDE = r"(bonafide|genuine|real)"
 _HEADINGS = Headings(
     {
@@ -37,6 +38,8 @@ def read_named(path: Place) -> list[tuple[str, str, float]]:
         ids = _ids(row)
         if not ids:
             raise UserError(f'{where}: "{row.cell(sheet.position(0))}" is no name of an exported image, and no id')
+        if len(set(ids.values())) == 1 and any(_LIVE.search(row.cell(id_column)) for id_column in ids):
+            continue  # A manifest lists each live image on its own line, and a photo can be a suspect as well.
         suspect = ids[min(ids, key=lambda id_column: id_column in other_images)]
         if (first := lines.setdefault(tuple(ids.values()), row.line)) != row.line:
             raise UserError(f"{where}: {suspect} is on line {first} too; keep one line")

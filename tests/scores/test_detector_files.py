@@ -49,3 +49,8 @@ def test_bare_scores(tmp_path, text):
 def test_a_faulty_first_score_is_no_title(tmp_path, first):
     with pytest.raises(UserError, match=r"line 1: .* is no score"):
         read_bare(written(tmp_path, f"{first}\n0.5\n"))
+
+
+def test_a_manifests_lines_for_live_images_are_passed_over(tmp_path):
+    text = f"path,id,score\nsource/{A}.png,{A},0.9\nlive/live_{A}.png,{A},0.5\n"
+    assert [(image, score) for _, image, score in read_named(written(tmp_path, text))] == [(A, 0.9)]
