@@ -20,9 +20,11 @@ from functools import cache, partial
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import torch
 import tyro
 from PIL import Image
+from scipy.ndimage import map_coordinates
 
 from benchmarks.watch import own_s3
 from raymorph import png
@@ -47,12 +49,21 @@ BLENDS = (0.4, 0.45, 0.55, 0.6)  # of further runs to export, as one alone is to
 STAGES = ("prepare", "landmark", "evaluate", "export")
 
 
+def _bent(photo: Image.Image, turn: int) -> Image.Image:
+    """The photo under smooth waves of about a pixel, which no shift, zoom or turn undoes."""
+    rows, columns = np.mgrid[: photo.height, : photo.width]
+    phases = np.random.default_rng(turn).uniform(0, 2 * np.pi, 4)
+    rows = rows + np.sin(columns / 5 + phases[0]) * np.sin(rows / 7 + phases[1])
+    columns = columns + np.sin(rows / 5 + phases[2]) * np.sin(columns / 7 + phases[3])
+    return Image.fromarray(map_coordinates(np.asarray(photo), [rows, columns], order=1, mode="nearest"))
+
+
 def write_photos(orl: Path, folder: Path, count: int) -> None:
-    """The sample faces, over and over, each time with another first pixel."""
+    """The sample faces, over and over. Each turn bends them another way, or prepare would reject them as copies."""
     sources = sorted(orl.glob("*/*.pgm"), key=lambda path: (int(path.stem), path.parent.name))
     for number in range(count):
         turn, source = number // len(sources), sources[number % len(sources)]
-        (photo := Image.open(source)).putpixel((0, 0), turn)
+        photo = _bent(Image.open(source), turn)
         (folder / source.parent.name).mkdir(parents=True, exist_ok=True)
         photo.save(folder / source.parent.name / f"{source.stem}-{turn}.png")
 

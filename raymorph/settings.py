@@ -70,6 +70,12 @@ class Prepare(Pooled):
     """The collection's name. Default: the name of the photos' folder."""
     split: tuple[Weight, Weight, Weight] | None = None
     """Shares of subjects for training, validation and test. Default: 65 10 25; for FRLL 40 20 42."""
+    same_person: tuple[tuple[str, str], ...] = ()
+    """Pairs of names that are one person. The photos go under the stored name, or else under the second."""
+    twins: tuple[tuple[str, str], ...] = ()
+    """Pairs of subjects who look like one person but are two."""
+    check_identities: bool = True
+    """Look for one name with two people, and one person with two names. Turn it off only for labels you trust."""
     detector: Literal["dlib", "retinaface"] = "dlib"
     master_size: Annotated[int, Limits(ge=64, le=1024)] = 256
     """Side of the stored crop in pixels, the same throughout a workspace."""
@@ -341,13 +347,13 @@ class Chosen(Pooled):
     """Which images make a data set for detectors."""
 
     methods: tuple[str, ...] = ()
-    """Methods or runs. Default: all that are finished."""
+    """Methods, or runs by a name such as landmark-splice-a. Default: all that are finished."""
     pairs: tuple[str, ...] = ()
     """Pair sets. Default: all."""
     medium: Medium = "digital"
     """What the images of both labels go through. All but digital are simulated."""
     size: Annotated[int, Limits(ge=16, le=1024)] | None = None
-    """Side of the images in pixels, before the medium. Default and most: what the coarsest method has."""
+    """Side of the images in pixels. Default: the smallest among the methods; after a medium, a passport's scale."""
     seed: Natural = 0
 
 
@@ -372,7 +378,7 @@ class Detect(Chosen):
     folds: Count | None = None
     """Parts that each tested split is dealt into. Default: 1 if several splits have morphs, else 2."""
     most: Annotated[int, Limits(ge=10)] = 1000
-    """Bona fide images, and morphs of each method, in a fold. More are sampled."""
+    """Bona fide images, and morphs of each run, in a fold. More are sampled."""
     steps: Count = 200
     """Of fine-tuning resnet18, on 32 images each."""
     reconstructions: Natural = 100
@@ -407,7 +413,9 @@ class Sweep(Pooled):
 @dataclass(frozen=True, kw_only=True)
 class Verify(Pooled):
     repair: bool = False
-    """Move unsound files to damaged/, and make the morphs that are then missing."""
+    """Move unsound files to damaged/, restore or remake what can be, and say how to get the rest back."""
+    accept_losses: bool = False
+    """Stop expecting the files and faces that are missing, as you deleted them on purpose or cannot get them back."""
 
 
 @strict

@@ -1,30 +1,98 @@
-"""Noticing a wrong layout: one "subject" whose photos show different people."""
+"""Checking who is who by dlib's embeddings: one name for two people, and two names for one person."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
+from dataclasses import dataclass
 
+import numpy as np
 import torch
+from scipy.cluster.hierarchy import fcluster, linkage
 from torch import Tensor
 
-from raymorph.errors import UserError
+from raymorph.faces.neighbours import nearest
 
-# dlib's distances are about 0.35 within a person and 0.8 between people; its own match limit is 0.6.
-STRANGERS = 0.65
+STRANGERS = 0.6
+"""dlib's own limit for a match. Its distances are about 0.3 within a person and 0.8 between people."""
+MOST_PHOTOS = 200  # of one subject that are clustered. The others are measured against the largest cluster.
 ENOUGH_PHOTOS = 4  # With fewer, one hard photo would stop a sound collection.
-MOST_PHOTOS = 200
+
+FARTHEST_ALIAS = 0.33
+"""Between two subjects' mean embeddings. No two people of ORL or FRLL are within 0.44, but dlib often puts two young
+children, or two East Asian women, within 0.35 to 0.4."""
+NEIGHBOURS = 24  # that are looked at for each subject
+GAP = 3  # A neighbour is measured against the one so many places after it.
+USUAL_NEIGHBOUR = 0.65  # stands in for the neighbours that a small workspace lacks
+DIMENSION = 20  # About so many directions separate look-alikes. Synthetic faces give 23, so this errs on the safe side.
+FALSE_ALARMS = 0.01  # to be expected in a whole workspace
 
 
-def check_identities(embeddings: Mapping[str, Tensor]) -> None:
-    """Takes each subject's dlib embeddings. Refuses one plainly mixed subject, or a majority of doubtful ones."""
-    spread = {
-        subject: torch.pdist(photos[:: len(photos) // MOST_PHOTOS + 1]).quantile(0.5).item()
-        for subject, photos in embeddings.items()
-        if len(photos) > 1
-    }
-    doubtful = sorted(subject for subject, distance in spread.items() if distance > STRANGERS)
-    plain = [subject for subject in doubtful if len(embeddings[subject]) >= ENOUGH_PHOTOS]
-    if mixed := plain or (doubtful if 2 * len(doubtful) > len(spread) else []):
-        others = f" (and of {len(mixed) - 1} more)" if len(mixed) > 1 else ""
-        raise UserError(
-            f'the photos of the subject "{mixed[0]}"{others} show different people, so no face was added; '
-            "name the right layout with --layout, --pattern or --subjects, or move the stray photos"
-        )
+@dataclass(frozen=True)
+class Verdict:
+    """Which of a subject's new photos show somebody else."""
+
+    strays: list[int]
+    is_mixed: bool = False
+    """So many do that the name plainly covers several people."""
+    is_undecided: bool = False
+    """The photos disagree, and no majority says which are right. All of them count as strays."""
+
+
+def check_subject(embeddings: np.ndarray, stored: int) -> Verdict:
+    """Judges one subject's photos, of which the first `stored` are in the workspace already and say who it is."""
+    if np.linalg.norm(embeddings - embeddings.mean(0), axis=1).max() <= STRANGERS / 2:
+        return Verdict([])
+    belongs = _main_person(embeddings, stored)
+    new = range(stored, len(embeddings))
+    if not stored and 2 * belongs.sum() <= len(embeddings):
+        return Verdict(list(new), is_mixed=len(embeddings) >= ENOUGH_PHOTOS, is_undecided=True)
+    strays = [photo for photo in new if not belongs[photo]]
+    return Verdict(strays, is_mixed=len(strays) > 1 and 3 * len(strays) >= len(embeddings))
+
+
+def _main_person(embeddings: np.ndarray, stored: int) -> np.ndarray:
+    """Which photos show the person that most of the stored photos show, or without those, most of the new ones."""
+    sample = np.arange(0, len(embeddings), len(embeddings) // MOST_PHOTOS + 1)
+    clusters = fcluster(linkage(embeddings[sample], "average"), STRANGERS, "distance")
+    voters = clusters[sample < stored] if stored else clusters
+    members = sample[clusters == np.bincount(voters).argmax()]
+    distances = torch.cdist(torch.from_numpy(embeddings), torch.from_numpy(embeddings[members]))
+    belongs = distances.mean(1).numpy() <= STRANGERS
+    belongs[members] = True
+    return belongs
+
+
+def find_aliases(means: Tensor, is_new: Tensor, is_named: Tensor) -> list[tuple[int, int]]:
+    """The pairs of subjects that are plainly one person, as rows of their mean embeddings.
+
+    In each pair one subject has new photos, and one `is_named`: somebody has claimed to know who it is.
+    """
+    limit = alias_ratio(int(is_named.sum()))
+    new = is_new.nonzero()[:, 0]
+    neighbours = nearest(means, new, NEIGHBOURS)
+    pairs = list(_far_closer_than_the_rest(new, *neighbours, limit))
+    # A stored subject can stand out among new ones that do not stand out from each other, such as its own photos.
+    stored = neighbours.rows[neighbours.distances < FARTHEST_ALIAS].unique()
+    stored = stored[~is_new[stored]]
+    pairs += _far_closer_than_the_rest(stored, *nearest(means, stored, NEIGHBOURS), limit)
+    wanted = {(min(a, b), max(a, b)) for a, b in pairs if is_named[a] and (is_new[a] or is_new[b])}
+    return sorted(wanted)
+
+
+def alias_ratio(subjects: int) -> float:
+    """How much closer than its other neighbours a subject's alias must be, if so many subjects are examined.
+
+    Among people scattered in D dimensions, the nearest is r times as far as the fourth with a chance of about 3 r^D.
+    So the more subjects there are, the closer chance brings some two, and the plainer the evidence must be.
+    """
+    return float((FALSE_ALARMS / (GAP * subjects)) ** (1 / DIMENSION))
+
+
+def _far_closer_than_the_rest(
+    subjects: Tensor, rows: Tensor, distances: Tensor, limit: float
+) -> Iterator[tuple[int, int]]:
+    """Pairs each subject with its neighbours before a gap. There are several if a person has several other names."""
+    near = distances[:, :-GAP]
+    further = distances[:, GAP:].clamp(max=USUAL_NEIGHBOUR)
+    before_a_gap = (near < FARTHEST_ALIAS) & (near < limit * further)
+    for subject, last in before_a_gap.nonzero().tolist():
+        for neighbour in rows[subject, : last + 1].tolist():
+            yield int(subjects[subject]), neighbour

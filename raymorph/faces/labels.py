@@ -49,6 +49,11 @@ class Face(NamedTuple):
     def is_probe(self) -> bool:
         return self.role in ("probe", "either")
 
+    @property
+    def is_named(self) -> bool:
+        """Whether somebody has said who this is, and results can depend on it."""
+        return self.identified and self.role != "train"
+
     def can_probe(self, source: "Face") -> bool:
         """Whether this photo is a fair later attempt by the person in `source`."""
         same_sitting = self.sitting is not None and self.sitting == source.sitting

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from raymorph.errors import UserError
 from raymorph.faces.labels import Label, Labels
+from raymorph.faces.names import name_key, normal_name
 from raymorph.faces.photos import photo_stem
 from raymorph.faces.subject_table import label_from_table
 from raymorph.settings import Prepare
@@ -76,6 +77,15 @@ def _celeba_table(folder: Place) -> Place:
     raise UserError(f"identity_CelebA.txt is not in or beside {folder}; give its path with --subjects")
 
 
+def _in_normal_form(label: Label | str) -> Label | str:
+    """Two spellings of a name must not make two subjects, nor two sittings."""
+    if isinstance(label, str) or not label.identified:
+        return label
+    subject = normal_name(label.subject)
+    sitting = normal_name(label.sitting or "") or None
+    return label._replace(subject=subject, sitting=sitting) if subject else "its subject's name is blank"
+
+
 def label_photos(folder: Place, sources: Sequence[str], settings: Prepare) -> Labels:
     if settings.pattern and (settings.subjects or settings.layout != "folders"):
         raise UserError("--pattern replaces --layout and --subjects; give only one of them")
@@ -91,6 +101,7 @@ def label_photos(folder: Place, sources: Sequence[str], settings: Prepare) -> La
     else:
         labels = _by_folder(sources)
 
+    labels = {source: _in_normal_form(label) for source, label in labels.items()}
     known = {source: label for source, label in labels.items() if isinstance(label, Label)}
     if not known:
         raise UserError(
@@ -101,7 +112,7 @@ def label_photos(folder: Place, sources: Sequence[str], settings: Prepare) -> La
     for label in known.values():
         if (
             label.identified
-            and (other := spellings.setdefault(label.subject.casefold(), label.subject)) != label.subject
+            and (other := spellings.setdefault(name_key(label.subject), label.subject)) != label.subject
         ):
             raise UserError(f'the subjects "{other}" and "{label.subject}" differ only in case; merge or rename them')
     if settings.training_only:

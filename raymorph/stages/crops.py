@@ -6,18 +6,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import ray
 from PIL import Image
 
 from raymorph import png
+from raymorph.errors import Damaged
 from raymorph.faces.alignment import Align, Aligner
+from raymorph.faces.copies import thumbnail
 from raymorph.faces.photos import Unusable, read_photo
 from raymorph.hardware import best_device
 from raymorph.hashing import digest
 from raymorph.recognition.catalog import Installed, find_system
 from raymorph.recognition.system import System
 from raymorph.settings import Prepare
-from raymorph.stages.attempts import Attempt
+from raymorph.stages.attempts import Attempt, Batcher, Failed
 from raymorph.stages.cluster import cluster, on_node, this_node
 from raymorph.stages.reading import scorer
 from raymorph.stages.shards import chunks, run_shards, shard_size
@@ -25,8 +28,13 @@ from raymorph.storage.carried import Carried
 from raymorph.storage.files import put_once
 from raymorph.storage.places import Place
 from raymorph.views import MASTER
-from raymorph.workspace.tables import CROPS, parquet_bytes
+from raymorph.workspace.tables import CROPS, parquet_bytes, read_checked
 from raymorph.workspace.workspace import Workspace
+
+BATCH = 16  # photos
+CROPPING = {"cropping": 2}
+"""The version of the way from photo to crop. Raise it when photos that were rejected may now give a face."""
+UNEXPECTED = "unexpected error"  # begins a reason that may not be the photo's fault, so that it is tried again
 
 _read_file = ray.remote(num_cpus=0)(lambda path: Carried.read(path))
 
@@ -36,51 +44,83 @@ def read_from(driver: str, path: Place) -> Image.Image:
     if isinstance(path, Path) and this_node() == driver:
         return read_photo(path)
     there = _read_file.options(scheduling_strategy=on_node(driver))
-    with (ray.get(there.remote(path)) if isinstance(path, Path) else Carried.read(path)).on_disk() as copy:
+    try:
+        file = ray.get(there.remote(path)) if isinstance(path, Path) else Carried.read(path)
+    except (FileNotFoundError, PermissionError):
+        raise Unusable(f"{UNEXPECTED}: the file cannot be opened any more") from None
+    with file.on_disk() as copy:
         return read_photo(copy)
 
 
-def cropped(photos: Iterable[Callable[[], Image.Image]], align: Align, dlib: System | None) -> list[dict[str, Any]]:
+def cropped(photos: Iterable[Callable[[], Image.Image]], align: Align, dlib: System) -> list[dict[str, Any]]:
     """A row of `staging/` for each photo, without its id."""
     rows: list[dict[str, Any]] = []
+    crops = []
     for read in photos:
         try:
-            crop, landmarks = align(read())
-            rows.append({"image": png.encode(crop), "landmarks": landmarks.tolist()})
+            photo = read()
+            crop, landmarks = align(photo)
         except Unusable as reason:
             rows.append({"reason": str(reason)})
-    if dlib:
-        for batch in chunks([row for row in rows if "image" in row], 16):
-            embeddings = dlib(png.decode(row["image"] for row in batch).to(best_device()), MASTER)
-            for row, embedding in zip(batch, embeddings.tolist(), strict=True):
-                row["embedding"] = embedding
+            continue
+        crops.append(np.asarray(crop))
+        for_checks = {"thumbnail": thumbnail(crop), "pixels": photo.width * photo.height}
+        rows.append({"image": png.encode(crop), "landmarks": landmarks.tolist(), **for_checks})
+    if crops:
+        embeddings = dlib(png.from_pixels(crops).to(best_device()), MASTER).tolist()
+        for row, embedding in zip((row for row in rows if "image" in row), embeddings, strict=True):
+            row["embedding"] = embedding
     return rows
 
 
 class Cropper:
-    def __init__(self, workspace: Workspace, key: str, aligner: Aligner, dlib: Installed | None, driver: str) -> None:
-        self.workspace, self.key, self.driver = workspace, key, driver
-        self.align, self.dlib = aligner.load(), scorer(dlib) if dlib else None
+    """Stages a shard of photos. One that raises an error, or kills its worker, becomes a reject."""
 
-    def __call__(self, photos: Sequence[tuple[str, Place]], _: Attempt) -> None:
+    def __init__(self, workspace: Workspace, key: str, aligner: Aligner, dlib: Installed, driver: str) -> None:
+        self.workspace, self.key, self.driver = workspace, key, driver
+        self.align = aligner.load()
+        self.dlib = scorer(dlib)
+        self.batcher = Batcher(BATCH)
+        blank = Image.new("RGB", (aligner.master_size,) * 2)
+        cropped([lambda: blank], self.align, self.dlib)  # A worker that can crop nothing must not blame the photos.
+
+    def __call__(self, photos: Sequence[tuple[str, Place]], attempt: Attempt) -> None:
+        def crop(items: list[int]) -> list[dict[str, Any]]:
+            return cropped((partial(read_from, self.driver, photos[item][1]) for item in items), self.align, self.dlib)
+
         ids = [face_id for face_id, _ in photos]
-        crops = cropped((partial(read_from, self.driver, path) for _, path in photos), self.align, self.dlib)
-        rows = ({"face_id": face_id} | crop for face_id, crop in zip(ids, crops, strict=True))
+        rows = []
+        for face_id, result in zip(ids, self.batcher.run(len(photos), attempt, crop), strict=True):
+            outcome = {"reason": f"{UNEXPECTED}: {result.reason}"} if isinstance(result, Failed) else result
+            rows.append({"face_id": face_id, **outcome})
         put_once(self.workspace.part("staging", f"{self.key}-{digest(ids)}"), parquet_bytes(CROPS, rows))
 
 
-def stage_crops(
-    workspace: Workspace, photos: dict[str, Place], settings: Prepare, aligner: Aligner, embed: bool
-) -> list[Place]:
+def staging_key(settings: Prepare) -> str:
+    """How the names of the staged parts begin. Crops that were made another way are not used."""
+    return digest(settings.detector, settings.master_size, CROPPING)
+
+
+def stage_crops(workspace: Workspace, photos: dict[str, Place], settings: Prepare, aligner: Aligner) -> list[Place]:
     """Crops the photos (by face id) that are not staged yet, and returns the staged parts."""
-    key = digest(settings.detector, settings.master_size, embed)
-    staged = {row["face_id"] for row in workspace.rows("staging", ["face_id"], f"{key}-")}
+    key = staging_key(settings)
+    staged = _staged_ids(workspace, key)
     if todo := [(face_id, path) for face_id, path in photos.items() if face_id not in staged]:
-        dlib = find_system("dlib") if embed else None
         if settings.detector == "dlib" and settings.gpus_per_worker is None:
             settings = replace(settings, gpus_per_worker=0)  # That detector has no use for one.
         with cluster():
-            worker = partial(Cropper, workspace, key, aligner, dlib, this_node())
+            worker = partial(Cropper, workspace, key, aligner, find_system("dlib"), this_node())
             shards = chunks(todo, shard_size(len(todo), settings, most=128))
             run_shards(workspace, worker, shards, settings, "Aligning", "photo")
     return workspace.parts("staging", f"{key}-")
+
+
+def _staged_ids(workspace: Workspace, key: str) -> set[str]:
+    """The faces that an unfinished command has cropped. A damaged part is deleted, so its photos are cropped anew."""
+    ids: set[str] = set()
+    for part in workspace.parts("staging", f"{key}-"):
+        try:
+            ids.update(read_checked(part, CROPS, needs_checksum=True)["face_id"].to_pylist())
+        except Damaged:
+            part.unlink()
+    return ids

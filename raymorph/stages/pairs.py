@@ -9,6 +9,7 @@ import torch
 from raymorph.errors import UserError, suggest
 from raymorph.faces.attributes import Attributes
 from raymorph.faces.labels import Face
+from raymorph.faces.names import normal_name
 from raymorph.faces.pair_list import Pair, read_pair_list
 from raymorph.faces.pairing import random_pairs, similar_pairs
 from raymorph.presets import PRESETS
@@ -31,10 +32,11 @@ def pairs(location: Location, settings: Pairs | None = None) -> Outcome:
     faces, chosen_by = workspace.faces(), []
     if settings.collection is not None:
         names = sorted({face.collection for face in faces})
-        if settings.collection not in names:
+        wanted = [name for name in names if normal_name(name) == normal_name(settings.collection)]
+        if not wanted:
             hint = suggest(settings.collection, names) or f"; there are: {', '.join(names)}"
             raise UserError(f'no collection "{settings.collection}"{hint}')
-        faces = [face for face in faces if face.collection == settings.collection]
+        faces = [face for face in faces if face.collection in wanted]
 
     chosen: Iterator[Pair]
     class_of = _classes(faces, settings)

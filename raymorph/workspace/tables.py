@@ -36,8 +36,18 @@ FACES = pa.schema(
         _LANDMARKS,
     ]
 )
+SPLITS = pa.schema([*_text("collection", "subject", "split"), ("face_ids", pa.list_(pa.string()))])
 REJECTS = pa.schema(_text("collection", "source", "reason", "file_id"))
-CROPS = pa.schema([*_text("face_id", "reason"), _IMAGE, _LANDMARKS, ("embedding", _VECTOR)])  # prepare's work in hand
+CROPS = pa.schema(  # prepare's work in hand
+    [
+        *_text("face_id", "reason"),
+        _IMAGE,
+        _LANDMARKS,
+        ("embedding", _VECTOR),
+        ("thumbnail", pa.binary()),
+        ("pixels", pa.int64()),
+    ]
+)
 PAIRS = pa.schema(_text("pair_set", "face_a", "face_b", "name"))
 EMBEDDINGS = pa.schema([*_text("face_id", "key", "system"), ("embedding", _VECTOR)])
 LATENTS = pa.schema([*_text("face_id", "key"), ("latent", _VECTOR), ("embeddings", pa.list_(_VECTOR))])
@@ -78,8 +88,10 @@ TRIALS = pa.schema(
         *((name, pa.float64()) for name in (*(f"gamma_{name}" for name in SWEPT), "objective", "likeness", "faceness")),
     ]
 )
+INVENTORY = pa.schema([*_text("path", "sha256"), ("copy", pa.binary())])
 SCHEMAS = {
     "faces": FACES,
+    "splits": SPLITS,
     "rejects": REJECTS,
     "pairs": PAIRS,
     "embeddings": EMBEDDINGS,

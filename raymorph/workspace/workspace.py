@@ -13,17 +13,19 @@ from typing import Any
 
 import pyarrow as pa
 
-from raymorph.errors import UserError
+from raymorph.errors import Damaged, UserError
 from raymorph.faces.labels import Face, Stored
 from raymorph.hashing import digest
-from raymorph.presets import DEFAULT_PRESET
-from raymorph.storage.files import json_bytes, read_json, replace
+from raymorph.presets import DEFAULT_PRESET, PRESETS
+from raymorph.storage.files import json_bytes, replace
 from raymorph.storage.locks import lock_at
 from raymorph.storage.places import Location, Place, fetched, is_empty, names, place
+from raymorph.workspace.records import REPAIR, read_record
 from raymorph.workspace.tables import read_table, read_where
 
-FORMAT = 2
+FORMAT = 3
 MARKER = "workspace.json"
+INVENTORY_FILE = "inventory.parquet"
 
 
 @dataclass(frozen=True)
@@ -36,26 +38,30 @@ class Workspace:
     @classmethod
     def find(cls, location: Location) -> "Workspace | None":
         marker = place(location) / MARKER
-        if not marker.is_file():
+        if not marker.is_file() and not (marker.parent / INVENTORY_FILE).is_file():
             return None
-        record = read_json(marker)
+        record = read_record(marker, {"format": int})
         if record["format"] > FORMAT:
             raise UserError(f"{location} was written by a newer raymorph; upgrade to open it")
+        if record.get("preset") not in list(PRESETS):
+            raise Damaged(f"{marker} is damaged (it names no preset); {REPAIR}")
         return cls(marker.parent, record["preset"], record.get("first_format", record["format"]))
 
     @classmethod
     def open(cls, location: Location) -> "Workspace":
         """A workspace that has faces."""
         workspace = cls.find(location)
-        if workspace is None or not workspace.parts("faces"):
+        if workspace is None or not workspace.was_prepared():
             raise UserError(f"{location} has no faces yet; first run: raymorph prepare PHOTOS {location}")
+        if not workspace.parts("faces"):
+            raise Damaged(f"every face is missing from {workspace.root}; run your raymorph prepare command again")
         return workspace
 
     @classmethod
     def create(cls, location: Location, preset: str) -> "Workspace":
         """Opens the workspace, or makes it. Its preset is settled once it has faces."""
         root, found = place(location), cls.find(location)
-        if found and found.parts("faces"):
+        if found and found.was_prepared():
             if found.preset != preset:
                 raise UserError(f"{location} has the {found.preset} preset; leave out --preset or use a new workspace")
             return found
@@ -65,20 +71,29 @@ class Workspace:
         workspace.mark()
         return workspace
 
+    def was_prepared(self) -> bool:
+        """Whether it has faces, or has had some."""
+        return any(self.part_names(table) for table in ("faces", "splits", "pairs"))
+
+    def is_up_to_date(self) -> bool:
+        """Whether it has today's format. Another command may have upgraded it since it was opened."""
+        return read_record(self.root / MARKER, {"format": int})["format"] == FORMAT
+
     def mark(self) -> None:
-        """Records today's format, before anything is stored that an older release would misread."""
+        """Records today's format, which older releases refuse."""
         record = {"format": FORMAT, "first_format": self.first_format, "preset": self.preset}
         replace(self.root / MARKER, json_bytes(record))
 
     @contextmanager
-    def exclusive(self, work: str, wait: bool = False) -> Iterator[Callable[[], None]]:
+    def exclusive(self, work: str, wait: bool = False, quiet: bool = False) -> Iterator[Callable[[], None]]:
         """Keeps two commands from doing the same work at once. It gives a check that the lock is still held."""
         lock, other = lock_at(self.root / ".locks" / digest(work)), f"another command is already {work} in {self.root}"
 
         def busy() -> None:
             if not wait:
                 raise UserError(f"{other}; wait for it to end")
-            print(f"Waiting: {other}.", file=sys.stderr)
+            if not quiet:
+                print(f"Waiting: {other}.", file=sys.stderr)
 
         def check() -> None:
             if not lock.is_held():
@@ -118,7 +133,7 @@ class Workspace:
 
     def collection(self, name: str) -> dict[str, Any]:
         """The settings that it was prepared with."""
-        return read_json(self.collection_file(name))
+        return read_record(self.collection_file(name))
 
     def part(self, table: str, name: str) -> Place:
         return self.root / table / f"{name}.parquet"
@@ -137,7 +152,19 @@ class Workspace:
             yield from part.to_pylist()
 
     def faces(self) -> list[Face]:
-        """Every face, in an order that does not depend on how they were added."""
+        """Every face. If one that `splits/` names is missing, no stage may go on as if it had never been there."""
+        faces = self.stored_faces()
+        present = {face.face_id for face in faces}
+        for row in self.rows("splits", ["collection", "face_ids"]):
+            if not present.issuperset(row["face_ids"]):
+                raise Damaged(
+                    f'faces of "{row["collection"]}" are missing from {self.root / "faces"}; '
+                    "run your raymorph prepare command again, or see raymorph verify"
+                )
+        return faces
+
+    def stored_faces(self) -> list[Face]:
+        """The faces that are there, in an order that does not depend on how they were added."""
         faces = [face for some in fetched(self.faces_in, self.part_names("faces")) for face in some]
         return sorted(faces, key=lambda face: (face.collection, face.source))
 
@@ -177,5 +204,8 @@ class Workspace:
 
 def preset_of(location: Location) -> str:
     """The preset that the workspace remembers, or the one that a new workspace would get."""
-    workspace = Workspace.find(location)
+    try:
+        workspace = Workspace.find(location)
+    except Damaged:  # The stage names the damage, and verify must be able to start.
+        return DEFAULT_PRESET
     return workspace.preset if workspace else DEFAULT_PRESET
