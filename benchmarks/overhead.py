@@ -23,6 +23,7 @@ from raymorph.stages.pairs import pairs
 from raymorph.storage.files import put_once
 from raymorph.storage.places import Place, names, place
 from raymorph.workspace.backlog import faces_of
+from raymorph.workspace.inventory import start_inventory
 from raymorph.workspace.latents import read_sources
 from raymorph.workspace.pair_sets import pair_sets
 from raymorph.workspace.workspace import Workspace
@@ -58,8 +59,10 @@ def main(source: tyro.conf.Positional[Path], rounds: int = 6) -> None:
     with own_s3() as server:
         root = place(f"s3://{server.BUCKET}/ws")
         for name in names(source, deep=True):
-            if name.startswith(("workspace.json", "faces/", "latents/")) or name.endswith("model.safetensors"):
+            is_wanted = name.startswith(("workspace.json", "collections/", "splits/", "faces/", "latents/"))
+            if is_wanted or name.endswith("model.safetensors"):
                 put_once(root / name, (source / name).read_bytes())
+        start_inventory(Workspace.open(root))
         pairs(root, replace(PRESETS["demo"].pairs, choose="random", count=rounds * cores * BATCH))
         flags = f"--batch {BATCH} --shard-size {BATCH} --gpus-per-worker 0 --cpus-per-worker 1"
         subprocess.run([sys.executable, "-m", "raymorph", "generate", str(root), *flags.split()], check=True)

@@ -12,10 +12,13 @@ from raymorph import png
 from raymorph.generators.snapshot import snapshot_bytes
 from raymorph.generators.wali import Decoder, Encoder, Shape
 from raymorph.hashing import digest
-from raymorph.storage.files import put_once
+from raymorph.settings import Prepare
+from raymorph.storage.files import json_bytes, put_once
 from raymorph.storage.places import fetched
 from raymorph.views import TIGHT
+from raymorph.workspace.inventory import start_inventory
 from raymorph.workspace.models import MODEL_FILE
+from raymorph.workspace.roster import rebuild_rosters
 from raymorph.workspace.tables import FACES, parquet_bytes
 from raymorph.workspace.workspace import Workspace
 
@@ -53,6 +56,9 @@ def write_workspace(location: str, faces: int, photos_each: int) -> None:
     )
     model = snapshot_bytes(Encoder(shape), Decoder(shape), shape, TIGHT, training)
     put_once(workspace.root / "models/wali" / MODEL_FILE, model)
+    put_once(workspace.collection_file("toy"), json_bytes(Prepare(master_size=64).recorded()))
+    rebuild_rosters(workspace, workspace.stored_faces())
+    start_inventory(workspace)
 
 
 def _face(number: int, subject: int) -> dict[str, object]:

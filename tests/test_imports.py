@@ -26,5 +26,5 @@ def test_the_networks_and_the_optimiser_need_only_pytorch():
 
 
 def test_only_the_stages_import_ray():
-    names = modules("", "faces", "mad", "metrics", "report", "scores", "storage", "workspace")
+    names = modules("", "faces", "mad", "metrics", "report", "scores", "sheets", "storage", "workspace")
     import_without(["ray", "raymorph.stages"], [name for name in names if name != "raymorph.jobs"])

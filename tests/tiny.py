@@ -102,8 +102,9 @@ def table(workspace, name):
 
 
 def contents(workspace):
-    """Every stored file's bytes."""
+    """Every stored file's bytes, but for the inventory, which changes whenever a file is added."""
     files = (path for path in workspace.rglob("*") if path.is_file() and ".locks" not in path.parts)
+    files = (path for path in files if path.name != "inventory.parquet")
     return {path.relative_to(workspace).as_posix(): path.read_bytes() for path in files}
 
 

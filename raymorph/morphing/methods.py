@@ -32,6 +32,8 @@ class Kind:
     """It is given `outline`, and its phase 1 finds outlines instead of latents."""
     perceptual: bool = False
     """It is given VGG-16's `features`."""
+    version: int = 1
+    """Raise it with any change that alters the method's morphs. Its runs and their latents then get new names."""
 
 
 METHODS = {

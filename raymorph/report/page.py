@@ -22,14 +22,16 @@ def _environment() -> Environment:
     return environment
 
 
+def section_file(owner: str, section: str) -> str:
+    """A section's name in `report/`. The page shows the sections in the order of these names."""
+    return f"{ORDER.index(section)}-{owner}-{section}.html"
+
+
 def publish(root: Place, owner: str, sections: Sequence[str], values: Mapping[str, Any]) -> None:
     """Replaces the owner's sections, which are among ORDER, and its tables in `tables/`."""
     environment, tables = _environment(), list[Table]()
     environment.globals["keep"] = tables.append
-    rendered = {
-        f"{ORDER.index(name)}-{owner}-{name}.html": environment.get_template(f"{name}.html").render(values)
-        for name in sections
-    }
+    rendered = {section_file(owner, name): environment.get_template(f"{name}.html").render(values) for name in sections}
     forms = {f"{one.name}.csv": one.csv() for one in tables} | {f"{one.name}.tex": one.latex() for one in tables}
     for name, data in forms.items():
         files.replace(root / "tables" / owner / name, data)

@@ -19,7 +19,6 @@ from raymorph.media import titled
 from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import Installed, find_system
 from raymorph.report.detection import Findings
-from raymorph.report.page import publish
 from raymorph.settings import Detect
 from raymorph.stages.cluster import shared_cluster
 from raymorph.stages.detect_workers import DetectorTrainer, FeatureExtractor, Features, TrainingJob
@@ -27,8 +26,8 @@ from raymorph.stages.embeddings import face_embeddings
 from raymorph.stages.progress import Outcome, note, open_report
 from raymorph.stages.reading import Reading
 from raymorph.stages.reconstructions import reconstruct
+from raymorph.stages.results import store_results
 from raymorph.stages.shards import chunks, run_shards
-from raymorph.storage import files
 from raymorph.storage.carried import Carried
 from raymorph.storage.places import Location, fetched
 from raymorph.validation import checked
@@ -60,8 +59,8 @@ def detect(location: Location, settings: Detect | None = None) -> Outcome:
 def _store(workspace: Workspace, findings: Findings, medium: str) -> None:
     """Writes a detector's part of the metrics and its section of the report."""
     rows = [row for detection in findings.detections for row in detection.rows({"medium": medium})]
-    files.replace(workspace.part("metrics", findings.owner), parquet_bytes(METRICS, rows, findings.settings))
-    publish(workspace.root, findings.owner, ["detector"], {"findings": findings})
+    metrics = parquet_bytes(METRICS, rows, findings.settings)
+    store_results(workspace, findings.owner, metrics, ["detector"], {"findings": findings})
 
 
 def _show(findings: Findings, in_full: bool) -> None:

@@ -15,7 +15,6 @@ from raymorph.metrics.results import Attack, Group, metric_rows
 from raymorph.metrics.vulnerability import Figure
 from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import Installed, find_systems, named_numbers
-from raymorph.report.page import publish
 from raymorph.report.vulnerability import Results
 from raymorph.settings import Evaluate
 from raymorph.stages.calibration import calibrate
@@ -23,11 +22,12 @@ from raymorph.stages.cluster import shared_cluster
 from raymorph.stages.gathering import Gathering
 from raymorph.stages.morph_embeddings import embed_morphs
 from raymorph.stages.progress import Outcome, note, open_report
+from raymorph.stages.results import store_results
 from raymorph.stages.score_export import ScoreFolder, open_score_folder, score_files
 from raymorph.stages.scoring import Scorer
-from raymorph.storage import files
 from raymorph.storage.places import Location, place
 from raymorph.validation import checked
+from raymorph.workspace import inventory
 from raymorph.workspace.finished import Finished, finished_runs
 from raymorph.workspace.pair_sets import chosen_pair_sets
 from raymorph.workspace.tables import METRICS, parquet_bytes
@@ -39,6 +39,7 @@ def evaluate(location: Location, settings: Evaluate | None = None) -> Outcome:
     workspace = Workspace.open(location)
     settings = checked(settings or PRESETS[workspace.preset].evaluate)
     settings = replace(settings, media=tuple(dict.fromkeys(settings.media)))
+    inventory.require(workspace, "sweeps/", ending=(".json", ".yaml"))  # They say which systems chose a model.
     (finished, left_out), sets = finished_runs(workspace), chosen_pair_sets(workspace, None)
     no_morphs = UserError(f"{location} has no finished morphs; first run: raymorph generate {location}")
     if left_out and not finished:
@@ -63,8 +64,8 @@ def evaluate(location: Location, settings: Evaluate | None = None) -> Outcome:
 
     record = {"settings": settings.recorded(), "systems": [system.record() for system in systems]}
     rows, results = list(metric_rows(found, settings.deployed)), Results(found, left_out, settings)
-    files.replace(workspace.part("metrics", "vulnerability"), parquet_bytes(METRICS, rows, record))
-    publish(workspace.root, "vulnerability", ("summary", "runs"), {"results": results})
+    metrics = parquet_bytes(METRICS, rows, record)
+    store_results(workspace, "vulnerability", metrics, ("summary", "runs"), {"results": results})
     for line in [*(_summary(group, settings.media[0]) for group in found), *left_out]:
         note(line)
     for table in results.comparisons():

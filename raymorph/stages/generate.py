@@ -19,11 +19,12 @@ from raymorph.stages.progress import Outcome, counted
 from raymorph.stages.shards import chunks, run_shards, shard_size
 from raymorph.storage.places import Location
 from raymorph.validation import checked
-from raymorph.workspace import morphs
+from raymorph.workspace import inventory, morphs
 from raymorph.workspace.backlog import faces_of, missing_pairs, plans_for
-from raymorph.workspace.latents import Sources, read_sources
+from raymorph.workspace.latents import Sources, discard_diverged, read_sources
 from raymorph.workspace.pair_sets import Segment, chosen_pair_sets
 from raymorph.workspace.runs import Plan, Run
+from raymorph.workspace.upgrade import upgrade
 from raymorph.workspace.workspace import Workspace
 
 SHARD_PASSES = {False: 25_000, True: 1_000_000}  # a few minutes' work at 128 px for a CPU, and for a GPU
@@ -52,9 +53,12 @@ def _make(
     setup: Setup, run: Run, segments: Sequence[Segment], settings: Generate, location: Location
 ) -> tuple[morphs.Tally, str]:
     workspace = setup.workspace
-    if not (idle := not missing_pairs(workspace, run, segments, settings.retry_failures)):
+    idle = not missing_pairs(workspace, run, segments, settings.retry_failures)
+    if not idle:
         with workspace.exclusive(f"generating {run.name}", wait=True):
             _complete(setup, run, segments, settings)
+    run.store(workspace)  # It may have been lost.
+    inventory.add_new_files(workspace)
     shards = [shard for plan in plans_for(workspace, run, segments) if plan for shard in plan.shards()]
     tally = morphs.total(morphs.tallies(workspace, shards))
     why = f" (such as: {tally.reason}; --retry-failures tries them again)" if tally.failures else ""
@@ -66,9 +70,8 @@ def _make(
 
 def _complete(setup: Setup, run: Run, segments: Sequence[Segment], settings: Generate) -> None:
     workspace, stored = setup.workspace, plans_for(setup.workspace, run, segments)
-    if not all(stored):
-        workspace.mark()
-        run.store(workspace)
+    upgrade(workspace)
+    run.store(workspace)
     by_segment = [
         (segment, (plan or _new_plan(setup, run, segment, settings)).shards())
         for segment, plan in zip(segments, stored, strict=True)
@@ -86,6 +89,7 @@ def _complete(setup: Setup, run: Run, segments: Sequence[Segment], settings: Gen
         retried = {shard.name for shard, tally in tallies if tally.failures}
     if not (wanted := absent | retried):
         return
+    inventory.strike_off(workspace, [f"failures/{name}.parquet" for name in retried])
     morphs.forget(workspace, absent & settled, ["failures"])
     morphs.forget(workspace, wanted, ["detections", "morph_embeddings"])
 
@@ -122,6 +126,8 @@ def _invert(setup: Setup, run: Run, faces: Sequence[Face], settings: Generate) -
     """Phase 1 for the faces that lack it. Returns why each that could not be inverted failed."""
     workspace, key = setup.workspace, latents_key(run)
     with workspace.exclusive(f"inverting faces for {key}", wait=True):
+        if settings.retry_failures:
+            discard_diverged(workspace, key)
         if not (todo := workspace.lacking("latents", key, faces)):
             return {}
         shards = chunks(todo, _shard_size(setup, len(todo), setup.recipe.face_passes, settings))

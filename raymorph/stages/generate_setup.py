@@ -24,6 +24,7 @@ from raymorph.storage import files
 from raymorph.validation import checked
 from raymorph.views import MASTER
 from raymorph.workspace.model_choice import UNTRAINED, find_model, load_published
+from raymorph.workspace.records import read_record
 from raymorph.workspace.runs import Run
 from raymorph.workspace.tables import read_range
 from raymorph.workspace.workspace import Workspace
@@ -49,8 +50,9 @@ def set_up(workspace: Workspace, settings: Generate) -> tuple[Setup, Run]:
     records = [system.record(weight) for system, weight in systems]
     if recipe.get("precision") == "auto":
         recipe["precision"] = _settled_precision(workspace, digest(sha256, recipe, records), settings)
+    version = [kind.version] if kind.version > 1 else []  # The names of stored runs leave out version 1.
     run = Run(
-        name=f"{method}-{digest(sha256, recipe, records)[:10]}",
+        name=f"{method}-{digest(sha256, recipe, records, *version)[:10]}",
         method=method,
         model=model.name if model else predictor,
         model_sha256=sha256,
@@ -59,12 +61,15 @@ def set_up(workspace: Workspace, settings: Generate) -> tuple[Setup, Run]:
         recipe=recipe,
         systems=records,
         training=model.training if model else UNTRAINED,
+        version=kind.version,
     )
     return Setup(workspace, method, model, systems, Recipe(**recipe), settings.batch, run.size, master, vgg), run
 
 
 def set_up_again(workspace: Workspace, run: Run, wishes: Pooled) -> tuple[Generate, Setup]:
     """The settings that give a stored run."""
+    if run.version != METHODS[run.method].version:
+        raise UserError(f"{run.name} was made by version {run.version} of {run.method}, which this release lacks")
     pool = {setting.name: getattr(wishes, setting.name) for setting in fields(Pooled)}
     systems = tuple(f"{system['name']}:{system['weight']!r}" for system in run.systems)
     recipe: dict[str, Any] = {"whiten": False} | run.recipe
@@ -85,7 +90,7 @@ def _settled_precision(workspace: Workspace, key: str, settings: Generate) -> st
     kept = workspace.root / "runs" / f"auto-{key}.json"
     if not settings.dry_run and not kept.is_file():
         files.put_once(kept, files.json_bytes({"precision": _workers_precision(settings)}))
-    return files.read_json(kept)["precision"] if kept.is_file() else _workers_precision(settings)
+    return read_record(kept)["precision"] if kept.is_file() else _workers_precision(settings)
 
 
 def _workers_precision(settings: Generate) -> str:
@@ -105,8 +110,9 @@ def _workers_precision(settings: Generate) -> str:
 
 def latents_key(run: Run) -> str:
     """Runs with the same phase 1 share its results, whatever their methods."""
+    version = (run.method, run.version) if run.version > 1 else ()
     if METHODS[run.method].warps:
-        return digest(DLIB_WEIGHTS.sha256, run.systems)
+        return digest(DLIB_WEIGHTS.sha256, run.systems, *version)
     shaping = (*PHASE_1, "colour_correction") if "face_passes" in run.recipe else ()
     phase_1: dict[str, Any] = {name: value for name, value in run.recipe.items() if name in shaping}
-    return digest(run.model_sha256, run.systems, phase_1 | {"morph_passes": 0, "pull": 0})
+    return digest(run.model_sha256, run.systems, phase_1 | {"morph_passes": 0, "pull": 0}, *version)

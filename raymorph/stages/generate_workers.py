@@ -18,7 +18,7 @@ from raymorph.recognition.catalog import Installed, load_weighted
 from raymorph.stages.attempts import Attempt, Batcher, Failed
 from raymorph.storage import files
 from raymorph.storage.carried import Carried
-from raymorph.workspace.latents import Sources
+from raymorph.workspace.latents import Sources, is_finite
 from raymorph.workspace.model_choice import Model, load_published
 from raymorph.workspace.morphs import commit
 from raymorph.workspace.runs import Shard
@@ -80,13 +80,14 @@ class Inverter:
         """Returns why each face that could not be inverted failed."""
         images = self.workspace.images(faces)
 
-        def invert(items: list[int]) -> list[dict[str, Any]]:
+        def invert(items: list[int]) -> list[dict[str, Any] | Failed]:
             inverted = self.method.invert(png.decode(images[item] for item in items).to(best_device()))
             vectors = (own.cpu().numpy() for own in (inverted.latents, *inverted.embeddings))
-            return [
+            rows = [
                 {"face_id": faces[item].face_id, "key": self.key, "latent": latent, "embeddings": embeddings}
                 for item, latent, *embeddings in zip(items, *vectors, strict=True)
             ]
+            return [row if is_finite(row) else Failed("its latent is not finite") for row in rows]
 
         results = dict(zip(faces, self.batcher.run(len(faces), attempt, invert), strict=True))
         if rows := {face: row for face, row in results.items() if not isinstance(row, Failed)}:

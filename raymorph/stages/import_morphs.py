@@ -5,30 +5,33 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from PIL import Image
+
 from raymorph import png
 from raymorph.errors import UserError
 from raymorph.faces.alignment import Aligner
 from raymorph.faces.pair_list import Pair, read_pair_list
-from raymorph.faces.photos import Unusable, find_photos
+from raymorph.faces.photos import Unusable, list_folder
 from raymorph.hashing import digest, file_sha256
 from raymorph.mad.exported import BONA_FIDE
 from raymorph.morphing.methods import METHODS
 from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import find_systems
 from raymorph.settings import Import
-from raymorph.stages.attempts import Attempt
+from raymorph.stages.attempts import Attempt, Batcher, Failed
 from raymorph.stages.cluster import cluster, this_node
-from raymorph.stages.crops import read_from
+from raymorph.stages.crops import BATCH, read_from
 from raymorph.stages.progress import Outcome, counted, note
 from raymorph.stages.shards import run_shards
 from raymorph.storage.places import Location, Place, fetched, place
 from raymorph.validation import checked, plain_name
 from raymorph.views import MASTER
-from raymorph.workspace import morphs
+from raymorph.workspace import inventory, morphs
 from raymorph.workspace.model_choice import UNTRAINED
 from raymorph.workspace.pair_sets import PairSet, extend, pair_sets
 from raymorph.workspace.pair_spool import pair_spool
-from raymorph.workspace.runs import IMPORTED, Plan, Run, Shard
+from raymorph.workspace.runs import IMPORTED, Plan, Run, Shard, plans
+from raymorph.workspace.upgrade import upgrade
 from raymorph.workspace.workspace import Workspace
 
 SHARD_SIZE = 128
@@ -48,14 +51,21 @@ class Importer:
     def __init__(self, workspace: Workspace, run: Run, folder: Place, aligner: Aligner, driver: str) -> None:
         self.workspace, self.run, self.folder, self.driver = workspace, run, folder, driver
         self.align = aligner.load()
+        self.batcher = Batcher(BATCH)
 
-    def __call__(self, lot: _Lot, _: Attempt) -> None:
+    def _crop(self, pair: Pair) -> Image.Image | Failed:
+        try:
+            return self.align(read_from(self.driver, self.folder / str(pair.name)))[0]
+        except Unusable as reason:
+            return Failed(str(reason))
+
+    def __call__(self, lot: _Lot, attempt: Attempt) -> None:
         rows, reasons, run = [], {}, self.run
-        for key, (a, b, name) in lot.pairs.items():
-            try:
-                crop, _landmarks = self.align(read_from(self.driver, self.folder / str(name)))
-            except Unusable as reason:
-                reasons[key] = f"{name}: {reason}"
+        pairs = list(lot.pairs.values())
+        crops = self.batcher.run(len(pairs), attempt, lambda items: [self._crop(pairs[item]) for item in items])
+        for (key, (a, b, name)), crop in zip(lot.pairs.items(), crops, strict=True):
+            if isinstance(crop, Failed):
+                reasons[key] = f"{name}: {crop.reason}"
                 continue
             marks = {"morph_id": key, "run": run.name, "method": run.method}
             image = png.encode(crop, Description=png.MORPH_NOTICE, Source=str(name), **marks)
@@ -72,16 +82,18 @@ def import_morphs(images: Location, location: Location, settings: Import | None 
     settings = checked(settings or PRESETS[workspace.preset].imported)
     if not settings.list:
         raise UserError("--list is missing; name a file that has each morph's two source photos, and its own file")
-    method = plain_name(settings.method or folder.name, "method (--method)").lower()
+    # Parquet readers pass over a file whose name begins with an underscore.
+    method = plain_name((settings.method or folder.name).lstrip("_"), "method (--method)").lower()
     if method in (*METHODS, BONA_FIDE):
         raise UserError(f'"{method}" is a name that raymorph uses; give these morphs another --method')
     systems = [system.record() for system in find_systems(settings.systems)] if settings.systems else []
-    rejects, there = {row["source"]: row["reason"] for row in workspace.rows("rejects")}, find_photos(folder)
-    listed = list(read_pair_list(place(settings.list), workspace.faces(), rejects, note, there))
+    rejects = {row["source"]: row["reason"] for row in workspace.rows("rejects")}
+    listing = list_folder(folder)
+    listed = list(read_pair_list(place(settings.list), workspace.faces(), rejects, note, listing.photos))
     if not listed:
         raise UserError(f"{settings.list} has headings but no morph; give three file names on each line")
-    if len(there) > len(listed):
-        note(f"The list leaves out {counted(len(there) - len(listed), 'file')} of {images}")
+    if left_out := len(listing.photos) + len(listing.passed_over) - len(listed):
+        note(f"The list leaves out {counted(left_out, 'file')} of {images}")
     pairs = {(pair.a.face_id, pair.b.face_id): pair for pair in listed}
     aligner = Aligner.of(workspace.collection(listed[0].a.collection))
     content = digest(
@@ -91,11 +103,10 @@ def import_morphs(images: Location, location: Location, settings: Import | None 
     run = Run(name, method, IMPORTED, content, list(MASTER), aligner.master_size, {}, systems, UNTRAINED)
 
     with workspace.exclusive(f"generating {run.name}", wait=True):
-        pair_set = _pair_set(workspace, listed, place(settings.list).stem)
-        workspace.mark()
+        pair_set = _earlier_pair_set(workspace, run) or _pair_set(workspace, listed, place(settings.list).stem)
+        upgrade(workspace)
         run.store(workspace)
-        plans = (Plan(name, one.name, one.content, one.count, SHARD_SIZE, one.number) for one in pair_set.segments)
-        shards = [shard for plan in plans for shard in plan.settle(workspace).shards()]
+        shards = _planned_shards(workspace, run, pair_set)
         done = morphs.finished_shards(workspace, name)
         if todo := [shard for shard in shards if shard.name not in done]:
             morphs.forget(workspace, {shard.name for shard in todo}, ["detections", "morph_embeddings"])
@@ -104,12 +115,31 @@ def import_morphs(images: Location, location: Location, settings: Import | None 
             with cluster():
                 worker = partial(Importer, workspace, run, folder, aligner, this_node())
                 run_shards(workspace, worker, lots, wishes, "Importing", "morph")
+        inventory.add_new_files(workspace)
     tally = morphs.total(morphs.tallies(workspace, shards))
     return Outcome(
         f'The run {name} has {counted(tally.morphs, "morph")} of "{pair_set.name}" in {location}/morphs and '
         f"{counted(tally.failures, 'failure')}{f' (such as {tally.reason})' if tally.failures else ''}.",
         f"raymorph evaluate {location}",
     )
+
+
+def _planned_shards(workspace: Workspace, run: Run, pair_set: PairSet) -> list[Shard]:
+    """Stores the run's plans. The last goes first, as it tells how far the set reached when the run was imported."""
+    shards: list[Shard] = []
+    for segment in reversed(pair_set.segments):
+        plan = Plan(run.name, segment.name, segment.content, segment.count, SHARD_SIZE, segment.number)
+        shards = plan.settle(workspace).shards() + shards
+    return shards
+
+
+def _earlier_pair_set(workspace: Workspace, run: Run) -> PairSet | None:
+    """The pair set that these files were imported into before, without the segments that it has gained since."""
+    earlier = plans(workspace, run.name)
+    pair_set = pair_sets(workspace).get(earlier[-1].pair_set) if earlier else None
+    if pair_set is None:
+        return None
+    return replace(pair_set, segments=[one for one in pair_set.segments if one.number <= earlier[-1].segment])
 
 
 def _pair_set(workspace: Workspace, listed: Sequence[Pair], stem: str) -> PairSet:

@@ -2,7 +2,8 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -25,8 +26,11 @@ from raymorph.storage import files
 from raymorph.storage.places import Location, Place
 from raymorph.training.stream import epoch_members
 from raymorph.validation import checked, first_difference, plain_name
+from raymorph.workspace import inventory
 from raymorph.workspace.models import CHECKPOINT_FILE, TRAINING_FILE, finished_models
+from raymorph.workspace.records import read_record
 from raymorph.workspace.sweeps import stored_trials, trials_table
+from raymorph.workspace.upgrade import upgrade
 from raymorph.workspace.workspace import Workspace
 
 SHAPE = ("size", "view", "latent", "grid", "blocks", "widths", "critic_width", "optimiser")  # what a checkpoint fixes
@@ -38,7 +42,7 @@ def sweep(location: Location, settings: Sweep | None = None, train: Train | None
     preset = PRESETS[workspace.preset]
     settings, train = checked(settings or preset.sweep), checked(train or preset.train)
     folder = workspace.root / "sweeps" / plain_name(settings.name, "sweep")
-    with workspace.exclusive(f'sweeping "{settings.name}"'), shared_cluster():
+    with workspace.exclusive(f'sweeping "{settings.name}"'), shared_cluster(), _in_inventory(workspace, settings):
         study = _study(workspace, folder, settings, train)
         searched = search(study, settings)
         winner = max(searched, key=lambda trial: (trial.status == "finished", trial.objective))
@@ -69,6 +73,22 @@ def sweep(location: Location, settings: Sweep | None = None, train: Train | None
     )
 
 
+@contextmanager
+def _in_inventory(workspace: Workspace, settings: Sweep) -> Iterator[None]:
+    """Lists a sweep's files when it ends. One that is refused, or finds no winner, has files worth keeping too."""
+    prefix = f"sweeps/{settings.name}/"
+    upgrade(workspace)
+    inventory.require_intact(workspace, prefix)
+    complaint = None
+    with inventory.changing(workspace, prefix):
+        try:
+            yield
+        except UserError as error:
+            complaint = error
+    if complaint:
+        raise complaint
+
+
 def _study(workspace: Workspace, folder: Place, settings: Sweep, train: Train) -> Study:
     systems, faces = find_weighted(train.systems), workspace.faces()
     if not systems:
@@ -77,7 +97,7 @@ def _study(workspace: Workspace, folder: Place, settings: Sweep, train: Train) -
     steps = train.steps_for(len(epoch_members(members, train.balance))) if members else 0
     records, path = [system.record(weight) for system, weight in systems], folder / "sweep.json"
     begun = bool(stored_trials(folder)) or (folder / "base" / CHECKPOINT_FILE).is_file()
-    stored = files.read_json(path) if begun else {}  # Photos and weights that came later change nothing.
+    stored = read_record(path) if begun else {}  # Photos and weights that came later change nothing.
     judge = _judge(settings.judge or stored.get("judge", {}).get("name"), records)
     record: dict[str, Any] = {
         "settings": settings.recorded("trials", "fresh_seeds", "judge")
@@ -107,7 +127,7 @@ def _study(workspace: Workspace, folder: Place, settings: Sweep, train: Train) -
     # The end of the schedule, in the trial's number of steps and on batches that the base has not just seen.
     decay = min(1.0, train.decay_share / train.finetune_share)
     tuning = replace(train, finetune_share=1.0, decay_share=decay, seed=train.seed + 1 + 1000 * settings.seed)
-    own = workspace.faces_by_id(files.read_json(base / TRAINING_FILE)["faces"], faces)
+    own = workspace.faces_by_id(read_record(base / TRAINING_FILE)["faces"], faces)
     ends = workspace.faces_by_id([face_id for pair in record["pairs"] for face_id in pair], faces)
     length = settings.steps or steps - baseline
     job = Job(workspace, folder, tuning, systems, own, ends[:8], length, record, base / CHECKPOINT_FILE)
@@ -124,7 +144,7 @@ def _users_base(workspace: Workspace, name: str, train: Train) -> Place:
     models = finished_models(workspace)
     if name not in models or not (models[name].parent / CHECKPOINT_FILE).is_file():
         raise UserError(f'no finished model "{name}" with a checkpoint{suggest(name, models) or "; leave out --base"}')
-    stored = files.read_json(models[name].parent / TRAINING_FILE)
+    stored = read_record(models[name].parent / TRAINING_FILE)
     if stored["systems"] and stored["settings"]["finetune_share"]:
         raise UserError(f'the model "{name}" has seen FR losses; name one trained with --finetune-share 0')
     if difference := first_difference(stored["settings"], {key: getattr(train, key) for key in SHAPE}):

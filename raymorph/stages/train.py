@@ -1,7 +1,8 @@
 """train: WALI or a VQGAN on Ray Train, with checkpoints in the workspace."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -21,7 +22,10 @@ from raymorph.storage.carried import Carried
 from raymorph.storage.places import Location, Place
 from raymorph.training.stream import epoch_members
 from raymorph.validation import checked, first_difference, plain_name
+from raymorph.workspace import inventory
 from raymorph.workspace.models import CHECKPOINT_FILE, MODEL_FILE, TRAINING_FILE
+from raymorph.workspace.records import read_record
+from raymorph.workspace.upgrade import upgrade
 from raymorph.workspace.workspace import Workspace
 
 COLOUR_SAMPLE = 128  # faces
@@ -62,7 +66,7 @@ def train_in(workspace: Workspace, folder: Place, settings: Train | Vqgan) -> tu
         )
 
     name = folder.name if folder.parent.name == "models" else f"{folder.parent.name}/{folder.name}"
-    with workspace.exclusive(f'training "{name}"') as check_lock:
+    with workspace.exclusive(f'training "{name}"') as check_lock, _in_inventory(workspace, folder):
         record: dict[str, Any] = {
             "settings": settings.recorded("checkpoint_every"),
             "systems": [system.record(weight) for system, weight in systems],
@@ -83,6 +87,21 @@ def train_in(workspace: Workspace, folder: Place, settings: Train | Vqgan) -> tu
     return job, len(available) - len(faces)
 
 
+@contextmanager
+def _in_inventory(workspace: Workspace, folder: Place) -> Iterator[None]:
+    """Lists a model's files once it is trained. A sweep lists those of its base itself."""
+    prefix = f"models/{folder.name}/"
+    if folder != workspace.root / "models" / folder.name:
+        yield
+    elif (folder / MODEL_FILE).is_file():
+        yield
+        inventory.add_new_files(workspace, (prefix,))
+    else:
+        upgrade(workspace)
+        with inventory.changing(workspace, prefix):
+            yield
+
+
 def _check(settings: Train) -> None:
     for flag, rows in (("--fr-batch", settings.fr_batch), ("--critic-batch", settings.critic_batch)):
         if (rows or 0) > settings.batch:
@@ -100,7 +119,7 @@ def _settle(folder: Place, record: dict[str, Any], colours: Callable[[], object]
     path = folder / TRAINING_FILE
     if not ((folder / CHECKPOINT_FILE).is_file() or (folder / MODEL_FILE).is_file()):
         files.replace(path, files.json_bytes(record | {"colours": colours()}))
-    stored = files.read_json(path)
+    stored = read_record(path)
     difference = first_difference(stored["settings"], record["settings"])
     if difference or stored["systems"] != record["systems"]:
         raise UserError(

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from raymorph.errors import UserError
 from raymorph.faces.labels import Face
+from raymorph.workspace import inventory
 from raymorph.workspace.morphs import finished_shards, tallies, total
 from raymorph.workspace.pair_sets import PairSet, pair_sets
-from raymorph.workspace.runs import Run, Shard, plans
+from raymorph.workspace.runs import Run, Shard, lacking_segments, plans
 from raymorph.workspace.workspace import Workspace
 
 
@@ -26,19 +27,27 @@ class Finished:
 
 
 def finished_runs(workspace: Workspace) -> tuple[list[Finished], list[str]]:
-    """Each run and pair set that is whole, and why each other one is left out."""
-    sets, done, finished, left_out = pair_sets(workspace), finished_shards(workspace), [], []
-    for (run, name), grouped in itertools.groupby(plans(workspace), lambda plan: (plan.run, plan.pair_set)):
-        own, segments = list(grouped), {one.number: one for one in sets[name].segments} if name in sets else {}
-        for plan in own:
+    """Each run and pair set that is whole, and why each unfinished one is left out. A lost file is an error."""
+    inventory.require(workspace, "pairs/", "morphs/", "failures/")
+    sets = pair_sets(workspace)
+    done = finished_shards(workspace)
+    finished: list[Finished] = []
+    left_out: list[str] = []
+    for (run_name, set_name), grouped in itertools.groupby(plans(workspace), lambda plan: (plan.run, plan.pair_set)):
+        run = Run.load(workspace, run_name)
+        run_plans = list(grouped)
+        segments = {segment.number: segment for segment in sets[set_name].segments} if set_name in sets else {}
+        for plan in run_plans:
             if plan.segment not in segments:
-                raise UserError(f'pairs of "{name}" have morphs but are missing from {workspace.root}; make it again')
+                raise UserError(
+                    f'pairs of "{set_name}" have morphs but are missing from {workspace.root}; make it again'
+                )
             plan.check_is_for(segments[plan.segment])
-        shards = [shard for plan in own for shard in plan.shards()]
-        if len(own) < len(segments) or any(shard.name not in done for shard in shards):
-            left_out.append(f'{run} on "{name}" is unfinished and is left out')
+        shards = [shard for plan in run_plans for shard in plan.shards()]
+        if lacking_segments(run, run_plans, segments.values()) or any(shard.name not in done for shard in shards):
+            left_out.append(f'{run_name} on "{set_name}" is unfinished and is left out')
         elif (tally := total(tallies(workspace, shards))).morphs:
-            finished.append(Finished(Run.load(workspace, run), sets[name], shards, tally.failures))
+            finished.append(Finished(run, sets[set_name], shards, tally.failures))
         else:
-            left_out.append(f'{run} on "{name}" has only failures and is left out')
+            left_out.append(f'{run_name} on "{set_name}" has only failures and is left out')
     return finished, left_out

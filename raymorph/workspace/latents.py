@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,10 @@ import pyarrow.compute as pc
 
 from raymorph.errors import UserError
 from raymorph.faces.labels import Face, Stored
-from raymorph.workspace.tables import matrix
+from raymorph.hashing import digest
+from raymorph.storage.files import put_once
+from raymorph.workspace import inventory
+from raymorph.workspace.tables import LATENTS, matrix, parquet_bytes, read_table
 from raymorph.workspace.workspace import Workspace
 
 
@@ -59,3 +63,22 @@ def read_sources(workspace: Workspace, key: str, faces: Sequence[Face], failed: 
     if not filled.all():
         raise UserError(f"files vanished from {workspace.root / 'latents'}; run the command again")
     return sources
+
+
+def is_finite(row: Mapping[str, Any]) -> bool:
+    """Whether a row of `latents/` can be morphed."""
+    return all(np.isfinite(vector).all() for vector in (row["latent"], *row["embeddings"]))
+
+
+def discard_diverged(workspace: Workspace, key: str) -> None:
+    """Takes out the rows that are not finite, which earlier releases stored, so that their faces are inverted anew."""
+    for name in workspace.part_names("latents", f"{key}-"):
+        rows = read_table(workspace.part("latents", name)).to_pylist()
+        sound = [row for row in rows if is_finite(row)]
+        if len(sound) == len(rows):
+            continue
+        if sound:
+            face_ids = [row["face_id"] for row in sound]
+            put_once(workspace.part("latents", f"{key}-{digest(face_ids)}"), parquet_bytes(LATENTS, sound))
+        inventory.strike_off(workspace, [f"latents/{name}.parquet"])
+        workspace.part("latents", name).unlink()

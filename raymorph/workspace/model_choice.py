@@ -14,6 +14,7 @@ from raymorph.hashing import digest
 from raymorph.plugins import built, fingerprint, is_plugin
 from raymorph.storage.carried import Carried
 from raymorph.storage.places import Place, place
+from raymorph.workspace import inventory
 from raymorph.workspace.models import MODEL_FILE, finished_models
 from raymorph.workspace.workspace import Workspace
 
@@ -56,6 +57,8 @@ def find_model(workspace: Workspace, wanted: str | None, family: str) -> Model:
 def _default(workspace: Workspace, finished: dict[str, Place], family: str) -> str:
     if family in TRAINED_BY and family.lower() in finished:
         return family.lower()
+    if family in TRAINED_BY:  # Another model must not stand in for a lost one.
+        inventory.require(workspace, "models/", ending=MODEL_FILE)
     candidates = finished.items() if family in TRAINED_BY else ()
     own = [name for name, path in candidates if load_snapshot(Carried.read(path)).family == family]
     if len(own) > 1:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from raymorph.errors import Damaged
 from raymorph.storage import files
 from raymorph.storage.places import fetched
+from raymorph.workspace import inventory
 from raymorph.workspace.runs import Shard
 from raymorph.workspace.tables import FAILURES, MORPHS, parquet_bytes, read_footer, read_table
 from raymorph.workspace.workspace import Workspace
@@ -87,7 +88,12 @@ def measured_shard(table: str, part: str) -> str:
 
 def forget(workspace: Workspace, shards: set[str], tables: Iterable[str]) -> None:
     """Deletes what followed from shards that are about to be made again, as they may differ in their last bits."""
-    for table in tables:
-        for name in workspace.part_names(table):
-            if measured_shard(table, name) in shards:
-                workspace.part(table, name).unlink(missing_ok=True)
+    outdated = [
+        f"{table}/{name}.parquet"
+        for table in tables
+        for name in workspace.part_names(table)
+        if measured_shard(table, name) in shards
+    ]
+    inventory.strike_off(workspace, outdated)
+    for file in outdated:
+        (workspace.root / file).unlink(missing_ok=True)

@@ -11,8 +11,10 @@ from raymorph.errors import Damaged, UserError, suggest
 from raymorph.hashing import digest
 from raymorph.storage.files import put_once
 from raymorph.storage.places import Place, fetched
+from raymorph.workspace import inventory
 from raymorph.workspace.pair_spool import PairRow, PairSpool
 from raymorph.workspace.tables import PAIRS, parquet_bytes, read_footer, read_table
+from raymorph.workspace.upgrade import upgrade
 from raymorph.workspace.workspace import Workspace
 
 SEGMENT_PAIRS = 65_536
@@ -82,6 +84,7 @@ def gather(segments: Iterable[Segment]) -> dict[str, PairSet]:
 
 
 def chosen_pair_sets(workspace: Workspace, name: str | None) -> list[PairSet]:
+    inventory.require(workspace, "pairs/")
     known = pair_sets(workspace)
     if not known:
         raise UserError(f"{workspace.root} has no pairs yet; first run: raymorph pairs {workspace.root}")
@@ -117,7 +120,7 @@ def extend(
     free = (number for number in itertools.count() if number not in taken)
     for batch, number in zip(pairs.batches(SEGMENT_PAIRS), free, strict=False):
         if not added:
-            workspace.mark()
+            upgrade(workspace)
         rows = [{"face_a": a, "face_b": b, "name": name} for a, b, name in batch]
         segment = Segment(pair_set.name, pair_set.collection, len(rows), digest(rows), chosen_by, settings, number)
         table = pa.Table.from_pylist(rows).add_column(0, "pair_set", pa.repeat(pair_set.name, len(rows)))
@@ -125,4 +128,5 @@ def extend(
         if not put_once(part, parquet_bytes(PAIRS, table, vars(segment))) and read_segment(part) != segment:
             raise UserError(f'another command is adding to the pair set "{pair_set.name}"; run this one again')
         added += len(rows)
+    inventory.add_new_files(workspace)
     return added

@@ -1,18 +1,23 @@
 """Runs and their plans. A run is one method, model and set of settings; a plan cuts a segment of pairs into shards."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from raymorph.errors import Damaged, UserError
 from raymorph.hashing import digest
-from raymorph.storage.files import json_bytes, put_once, read_json
+from raymorph.storage.files import json_bytes, put_once
 from raymorph.storage.places import Place, fetched, names
+from raymorph.workspace import inventory
 from raymorph.workspace.pair_sets import Segment, segment_part, segment_stem
+from raymorph.workspace.records import REPAIR, read_record
 from raymorph.workspace.tables import read_range
 from raymorph.workspace.workspace import Workspace
 
 IMPORTED = "another tool"  # in place of a model. No model can have that name.
 _ID_SALT = 0.5  # Stored ids have it.
+_SHARD_NAME = re.compile(r"(?P<stem>.+-[0-9a-f]{10}-[0-9a-f]{10}-(\d{5}-)?)\d{6}")
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class Run:
     systems: list[dict[str, Any]]
     """Those of the optimisation."""
     training: dict[str, Any]
+    version: int = 1
+    """The version of its method's algorithm."""
 
     @property
     def optimised_against(self) -> list[dict[str, Any]]:
@@ -39,17 +46,25 @@ class Run:
         weighted = (one["name"] + f" × {one['weight']:g}" * (one["weight"] != 1) for one in self.optimised_against)
         return {
             "model": f"{self.model} ({self.size} px, {self.model_sha256[:10]})",
+            **({"version": self.version} if self.version > 1 else {}),
             "trained with": ", ".join(system["name"] for system in self.training["systems"]) or "no FR system",
             "optimised against": ", ".join(weighted) or "no FR system",
             **{name: " to ".join(map(str, own)) if isinstance(own, list) else own for name, own in self.recipe.items()},
         }
 
     def store(self, workspace: Workspace) -> None:
-        put_once(workspace.root / "runs" / self.name / "run.json", json_bytes(vars(self)))
+        """Stores the run's record unless it is there."""
+        path = workspace.root / "runs" / self.name / "run.json"
+        if not path.is_file():
+            put_once(path, json_bytes(vars(self)))
 
     @classmethod
     def load(cls, workspace: Workspace, name: str) -> "Run":
-        return cls(**read_json(workspace.root / "runs" / name / "run.json"))
+        path = workspace.root / "runs" / name / "run.json"
+        try:
+            return cls(**read_record(path))
+        except TypeError:
+            raise Damaged(f"{path} is no record of a run; {REPAIR}") from None
 
 
 @dataclass(frozen=True)
@@ -84,7 +99,7 @@ class Plan:
 
     def settle(self, workspace: Workspace) -> "Plan":
         """Stores this plan unless the run has one for the segment, and returns the one that holds."""
-        path = workspace.root / "runs" / self.run / f"plan-{segment_stem(self.pair_set, self.segment)}.json"
+        path = workspace.root / plan_file(self.run, self.pair_set, self.segment)
         return self if put_once(path, json_bytes(asdict(self))) else read_plan(path)
 
     def check_is_for(self, segment: Segment) -> None:
@@ -92,7 +107,7 @@ class Plan:
             raise UserError(f'the pair set "{self.pair_set}" changed after it was morphed; give it another --name')
 
     def shards(self) -> list[Shard]:
-        stem = f"{self.run}-{digest(self.pair_set)[:10]}-" + (f"{self.segment:05d}-" if self.segment else "")
+        stem = shard_stem(self.run, self.pair_set, self.segment)
         ranges = ((start, min(start + self.shard_size, self.count)) for start in range(0, self.count, self.shard_size))
         return [
             Shard(f"{stem}{number:06d}", self.run, self.pair_set, self.segment, *rows)
@@ -100,11 +115,42 @@ class Plan:
         ]
 
 
+def plan_file(run: str, pair_set: str, segment: int) -> str:
+    """A plan's path in the workspace."""
+    return f"runs/{run}/plan-{segment_stem(pair_set, segment)}.json"
+
+
+def shard_stem(run: str, pair_set: str, segment: int) -> str:
+    """How the names of one plan's shards begin."""
+    return f"{run}-{digest(pair_set)[:10]}-" + (f"{segment:05d}-" if segment else "")
+
+
+def stem_of(shard_name: str) -> str | None:
+    """The `shard_stem` in a shard's name, or None if the name is no shard's."""
+    match = _SHARD_NAME.fullmatch(shard_name)
+    return match["stem"] if match else None
+
+
+def unplanned_stems(shard_names: Iterable[str], known_plans: Iterable[Plan]) -> list[str]:
+    """The stems of stored shards that have no plan. A plan is stored before its shards, so each means a lost one."""
+    planned = {shard_stem(plan.run, plan.pair_set, plan.segment) for plan in known_plans}
+    return sorted({stem for name in shard_names if (stem := stem_of(name))} - planned)
+
+
+def lacking_segments(run: Run, run_plans: Iterable[Plan], segments: Iterable[Segment]) -> list[Segment]:
+    """The segments of one pair set that a run has no plan for. An import cannot follow a set that grew after it."""
+    planned = {plan.segment for plan in run_plans}
+    lacking = [segment for segment in segments if segment.number not in planned]
+    if run.model == IMPORTED:
+        return [segment for segment in lacking if segment.number < max(planned)]
+    return lacking
+
+
 def read_plan(path: Place) -> Plan:
     try:
-        return Plan(**read_json(path))
+        return Plan(**read_record(path))
     except TypeError:
-        raise Damaged(f"{path} is no plan; restore it from a copy") from None
+        raise Damaged(f"{path} is no plan; {REPAIR}") from None
 
 
 def plan_files(workspace: Workspace, run: str | None = None) -> list[Place]:
@@ -114,5 +160,10 @@ def plan_files(workspace: Workspace, run: str | None = None) -> list[Place]:
 
 
 def plans(workspace: Workspace, run: str | None = None) -> list[Plan]:
-    found = fetched(read_plan, plan_files(workspace, run))
+    """The plans of one run, or of all. It refuses to pass over a lost one."""
+    inventory.require(workspace, f"runs/{run}/" if run else "runs/")
+    shard_names = workspace.part_names("morphs", f"{run}-" if run else "")
+    found = list(fetched(read_plan, plan_files(workspace, run)))
+    if stems := unplanned_stems(shard_names, found):
+        raise Damaged(f"the plan of morphs/{stems[0]}* is missing; run: raymorph verify {workspace.root} --repair")
     return sorted(found, key=lambda plan: (plan.run, plan.pair_set, plan.segment))

@@ -8,9 +8,10 @@ from typing import Any, Literal
 from raymorph.errors import Damaged
 from raymorph.hashing import digest
 from raymorph.settings import SWEPT
-from raymorph.storage.files import json_bytes, read_json, replace
+from raymorph.storage.files import json_bytes, replace
 from raymorph.storage.places import Place, fetched, names
 from raymorph.validation import read_yaml
+from raymorph.workspace.records import REPAIR, read_record
 from raymorph.workspace.tables import TRIALS, parquet_bytes
 
 Purpose = Literal["search", "winner", "ones"]
@@ -54,9 +55,9 @@ def stored_trials(sweep: Place) -> list[Trial]:
 
 def _read_trial(path: Place) -> Trial:
     try:
-        return Trial(**read_json(path))
+        return Trial(**read_record(path))
     except TypeError:
-        raise Damaged(f"{path} is no trial; restore it from a copy, or delete it") from None
+        raise Damaged(f"{path} is no trial; {REPAIR}") from None
 
 
 def sweep_judges(root: Place, training: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -73,11 +74,11 @@ def sweep_judges(root: Place, training: Mapping[str, Any]) -> list[dict[str, Any
             continue
         path = root / "sweeps" / name
         try:
-            record = read_json(path)
+            record = read_record(path)
             if _as_printed(gamma) in _chosen_gammas(path.parent, record["settings"]["train"]["gamma"]):
                 judges.append(record["judge"])
         except (KeyError, TypeError, ValueError):
-            raise Damaged(f"{path.parent} has a damaged sweep.json or best.yaml; restore it from a copy") from None
+            raise Damaged(f"{path.parent} has a damaged sweep.json or best.yaml; {REPAIR}") from None
     return judges
 
 

@@ -1,4 +1,4 @@
-"""What can be wrong in a workspace. These checks only read."""
+"""What can be wrong in the rows of a workspace's tables. These checks only read."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,24 +8,15 @@ import pyarrow as pa
 
 from raymorph.errors import Damaged, UserError
 from raymorph.faces.labels import Face
+from raymorph.faces.names import normal_name
 from raymorph.hashing import digest
 from raymorph.workspace.pair_sets import PairSet
 from raymorph.workspace.pair_spool import pair_spool
+from raymorph.workspace.problems import Problem, damage
+from raymorph.workspace.roster import Roster
 from raymorph.workspace.runs import Shard
 from raymorph.workspace.tables import SCHEMAS, read_checked, read_footer
 from raymorph.workspace.workspace import Workspace
-
-REMADE_BY = {"faces": "prepare", "rejects": "prepare", "pairs": "pairs"}
-"""The tables that only a command of the user's can make again, as it takes their input."""
-
-
-@dataclass(frozen=True)
-class Problem:
-    text: str
-    unsound: str | None = None
-    """The file to take out of use, by its path in the workspace."""
-    lost: Shard | None = None
-    """The shard to make again."""
 
 
 @dataclass(frozen=True)
@@ -46,14 +37,16 @@ def check_parts(workspace: Workspace, splits: Mapping[str, str], parts: Parts) -
         table, name = file.removesuffix(".parquet").split("/", 1)
         try:
             rows = read_checked(workspace.root / file, SCHEMAS[table], needs_checksum=workspace.first_format > 1)
-            if table == "faces" and digest(rows["face_id"].to_pylist()) != name:
-                raise Damaged(f"{workspace.root / file} is a copy of another part, or has other faces than it had")
         except Damaged as error:
-            lost = parts.shard if table in ("morphs", "failures") else None
-            problems.append(Problem(str(error).rpartition("; ")[0] or str(error), file, lost))
+            shard = parts.shard if table in ("morphs", "failures") else None
+            problems.append(Problem(damage(error), file, unmade=(shard.run, shard.pair_set) if shard else None))
+            continue
+        if table == "faces" and digest(rows["face_id"].to_pylist()) != name:
+            text = f"{workspace.root / file} is a copy of another part, or has other faces than it had"
+            problems.append(Problem(text, file, is_stray=True))
         else:
             tables[file] = rows.select([name for name in rows.column_names if name != "image" and parts.shard])
-    if parts.shard and not any(problem.lost for problem in problems):
+    if parts.shard and not any(problem.unmade for problem in problems):
         problems += _check_shard(workspace, parts.shard, tables, splits)
     return problems
 
@@ -62,10 +55,10 @@ def _check_shard(
     workspace: Workspace, shard: Shard, tables: Mapping[str, pa.Table], splits: Mapping[str, str]
 ) -> Iterator[Problem]:
     morphs, failures = (f"{table}/{shard.name}.parquet" for table in ("morphs", "failures"))
+    unmade = shard.run, shard.pair_set
     if absent := [file for file in (morphs, failures) if file not in tables]:
-        yield Problem(
-            f'{workspace.root / absent[0]} is missing ({len(shard):,} pairs of "{shard.pair_set}")', lost=shard
-        )
+        text = f'{workspace.root / absent[0]} is missing ({len(shard):,} pairs of "{shard.pair_set}")'
+        yield Problem(text, absent[0], unmade=unmade)
         return
     try:
         planned = shard.planned(workspace)
@@ -85,7 +78,7 @@ def _check_shard(
             recorded = (read_footer(workspace.root / morphs)[1] or {}).get("failures", {})
             sound = sorted([*made, *recorded]) == sorted(planned) and not faults["of other faces"]
             text = f"the shard {shard.name} has morphs that are {fault}: {keys[0]} and {len(keys) - 1} more"
-            yield Problem(text, failures if sound else morphs, shard)
+            yield Problem(text, failures if sound else morphs, unmade=unmade)
             return
     moved = {
         r[side] for r in rows for side in ("subject_a", "subject_b") if splits.get(r[side], r["split"]) != r["split"]
@@ -97,15 +90,23 @@ def _check_shard(
             yield Problem(f"{workspace.root / file} is not of its shard's morphs", file)
 
 
-def check_faces(faces: Sequence[Face]) -> Iterator[Problem]:
+def check_faces(faces: Sequence[Face], rosters: Mapping[str, Roster]) -> Iterator[Problem]:
+    """Each face is there once, and each subject is in one split, however its name is spelt."""
     splits = defaultdict(set)
     for face in faces:
-        splits[face.subject].add(face.split)
-    for subject, own in splits.items():
-        if len(own) > 1:
-            yield Problem(f'the subject "{subject}" is in two splits ({" and ".join(sorted(own))})')
-    if twice := [face_id for face_id, count in Counter(face.face_id for face in faces).items() if count > 1]:
+        splits[normal_name(face.subject)].add(face.split)
+    for roster in rosters.values():
+        for subject, split in roster.splits.items():
+            splits[normal_name(subject)].add(split)
+    for subject, its_splits in splits.items():
+        if len(its_splits) > 1:
+            yield Problem(f'the subject "{subject}" is in two splits ({" and ".join(sorted(its_splits))})')
+    counts = Counter(face.face_id for face in faces)
+    if twice := [face_id for face_id, count in counts.items() if count > 1]:
         yield Problem(f"faces/ has faces twice: {twice[0]} and {len(twice) - 1} more")
+    for collection, roster in rosters.items():
+        if lost := roster.subjects.keys() - counts.keys():
+            yield Problem(f'"{collection}" has lost {len(lost):,} faces; run your raymorph prepare command again')
 
 
 def check_pairs(workspace: Workspace, pair_set: PairSet, splits: Mapping[str, str]) -> Iterator[Problem]:

@@ -9,7 +9,7 @@ import pyarrow.dataset
 import pytest
 
 from raymorph.generators.snapshot import load_snapshot
-from raymorph.settings import Evaluate
+from raymorph.settings import Evaluate, Verify
 from raymorph.stages.generate import generate
 from raymorph.stages.pairs import pairs
 from raymorph.stages.verify import verify
@@ -28,6 +28,7 @@ def with_latents(finished, tmp_path_factory):
     generate(workspace, replace(TINY.generate, morph_passes=0))
     for folder in ("runs", "morphs", "failures", "detections", "morph_embeddings"):
         shutil.rmtree(workspace / folder)
+    verify(workspace, Verify(accept_losses=True))
     return workspace
 
 

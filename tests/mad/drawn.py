@@ -13,6 +13,7 @@ from raymorph.settings import Prepare
 from raymorph.storage import files
 from raymorph.views import MASTER
 from raymorph.workspace import morphs
+from raymorph.workspace.inventory import start_inventory
 from raymorph.workspace.model_choice import UNTRAINED
 from raymorph.workspace.pair_sets import PairSet, extend, pair_sets
 from raymorph.workspace.pair_spool import pair_spool
@@ -31,7 +32,9 @@ def picture(name, grey=False):
 
 
 def new_workspace(location):
-    return Workspace.create(location, "demo")
+    workspace = Workspace.create(location, "demo")
+    start_inventory(workspace)
+    return workspace
 
 
 def add_people(workspace, collection, split, count, grey_count=0, role="either", prefix=None):

@@ -1,4 +1,5 @@
 import re
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -6,9 +7,12 @@ import torch
 
 from raymorph import png
 from raymorph.errors import UserError
+from raymorph.morphing.methods import METHODS
+from raymorph.stages.attempts import Attempt
 from raymorph.stages.evaluate import evaluate
 from raymorph.stages.generate import generate
-from raymorph.stages.generate_setup import set_up
+from raymorph.stages.generate_setup import latents_key, set_up, set_up_again
+from raymorph.stages.generate_workers import Inverter
 from raymorph.stages.pairs import pairs
 from raymorph.stages.verify import verify
 from raymorph.workspace.tables import LATENTS, parquet_bytes, read_table
@@ -52,7 +56,7 @@ def test_a_rerun_makes_only_the_missing_shard(workspace):
     *kept, lost = sorted((workspace / "morphs").iterdir())
     written = [path.stat().st_mtime_ns for path in kept]
     lost.unlink()
-    with pytest.raises(UserError, match="no finished morphs"):
+    with pytest.raises(UserError, match=f"{lost.name} is missing"):
         evaluate(workspace)
     generate(workspace, TINY.generate)
     after = contents(workspace)
@@ -76,7 +80,7 @@ def test_unknown_names_are_explained(workspace, changes, message):
 
 def test_failures_are_made_on_request_beside_the_morphs_that_were_there(workspace):
     part = next((workspace / "latents").iterdir())
-    sound, (broken, *rest) = part.read_bytes(), read_table(part).to_pylist()
+    broken, *rest = read_table(part).to_pylist()  # Release 0.4.0 stored a latent that had diverged.
     part.write_bytes(parquet_bytes(LATENTS, [broken | {"latent": [float("nan")] * 16}, *rest]))
     settings = replace(TINY.generate, morph_passes=1)
     assert "--retry-failures" in generate(workspace, settings).summary
@@ -90,12 +94,39 @@ def test_failures_are_made_on_request_beside_the_morphs_that_were_there(workspac
     generate(workspace, settings)
     assert table(workspace, "failures") == failures
 
-    part.write_bytes(sound)
     generate(workspace, replace(settings, retry_failures=True))
     after = table(workspace, "morphs")
     assert (len(after), table(workspace, "failures")) == (30, [])
     assert all(row in after for row in made)
     verify(workspace)
+
+
+def test_a_face_whose_latent_diverges_is_a_failure_and_is_not_stored(workspace, monkeypatch):
+    opened = Workspace.open(workspace)
+    inverter = Inverter(set_up(opened, TINY.generate)[0], "key")
+    invert = inverter.method.invert
+
+    def first_diverges(masters):
+        inverted = invert(masters)
+        inverted.latents[0] = torch.nan
+        return inverted
+
+    monkeypatch.setattr(inverter.method, "invert", first_diverges)
+    faces = opened.faces()[:3]
+    assert inverter(faces, Attempt(Counter(), lambda _: None)) == {faces[0].face_id: "its latent is not finite"}
+    assert opened.lacking("latents", "key", faces) == faces[:1]
+
+
+def test_another_version_of_a_method_is_another_run_with_other_latents(workspace, monkeypatch):
+    opened = Workspace.open(workspace)
+    first = set_up(opened, TINY.generate)[1]
+    monkeypatch.setitem(METHODS, "wali", replace(METHODS["wali"], version=2))
+    second = set_up(opened, TINY.generate)[1]
+    assert second.name != first.name
+    assert latents_key(second) != latents_key(first)
+    assert second.described()["version"] == 2
+    with pytest.raises(UserError, match="made by version 1 of wali"):
+        set_up_again(opened, first, TINY.generate)
 
 
 def test_pairs_added_later_are_the_only_ones_computed(workspace):

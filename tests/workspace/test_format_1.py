@@ -43,14 +43,14 @@ def test_it_opens_whole_and_gives_the_metrics_that_it_gave(old):
     assert [{name: again[row["metric"]][name] for name in row} for row in metrics] == list(map(pytest.approx, metrics))
 
 
-def test_it_grows_and_is_then_marked_as_format_2(old):
+def test_it_grows_and_is_then_upgraded(old):
     morphs = table(old, "morphs")
     pairs(old, replace(PAIRS, count=8))
     generate(old, GENERATE)
     after = table(old, "morphs")
     assert len(after) == 8
     assert all(row in after for row in morphs)
-    assert json.loads((old / "workspace.json").read_text())["format"] == 2
+    assert json.loads((old / "workspace.json").read_text())["format"] == 3
     assert "8 planned pairs" in verify(old).summary
 
 

@@ -42,7 +42,7 @@ def test_a_folder_in_other_use_is_not_made_a_workspace(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "workspace.json").write_text('{"format": 3}')
+    (tmp_path / "workspace.json").write_text('{"format": 4}')
     with pytest.raises(UserError, match="newer raymorph"):
         Workspace.open(tmp_path)
 
