@@ -93,11 +93,6 @@ def list_folder(folder: Place) -> Listing:
     return Listing(photos, passed_over)
 
 
-def find_photos(folder: Place) -> list[str]:
-    """The sorted paths of a folder's photos, relative to it."""
-    return list_folder(folder).photos
-
-
 def _printable(name: str) -> str:
     """A file name with a question mark for each byte that is not UTF-8."""
     return name.encode(errors="replace").decode()

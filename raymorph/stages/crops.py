@@ -41,13 +41,13 @@ _read_file = ray.remote(num_cpus=0)(lambda path: Carried.read(path))
 
 def read_from(driver: str, path: Place) -> Image.Image:
     """A user's photo, on any node. `driver` is the one on whose disk local photos lie."""
-    if isinstance(path, Path) and this_node() == driver:
-        return read_photo(path)
-    there = _read_file.options(scheduling_strategy=on_node(driver))
     try:
+        if isinstance(path, Path) and this_node() == driver:
+            return read_photo(path)
+        there = _read_file.options(scheduling_strategy=on_node(driver))
         file = ray.get(there.remote(path)) if isinstance(path, Path) else Carried.read(path)
-    except (FileNotFoundError, PermissionError):
-        raise Unusable(f"{UNEXPECTED}: the file cannot be opened any more") from None
+    except OSError as error:  # It was readable a moment ago. An outage of S3 is no OSError.
+        raise Unusable(f"{UNEXPECTED}: the file cannot be read ({error.strerror})") from None
     with file.on_disk() as copy:
         return read_photo(copy)
 
@@ -62,6 +62,9 @@ def cropped(photos: Iterable[Callable[[], Image.Image]], align: Align, dlib: Sys
             crop, landmarks = align(photo)
         except Unusable as reason:
             rows.append({"reason": str(reason)})
+            continue
+        except MemoryError:
+            rows.append({"reason": f"{UNEXPECTED}: too little memory for this photo"})
             continue
         crops.append(np.asarray(crop))
         for_checks = {"thumbnail": thumbnail(crop), "pixels": photo.width * photo.height}

@@ -11,7 +11,7 @@ from raymorph import png
 from raymorph.errors import UserError
 from raymorph.faces.alignment import align
 from raymorph.faces.detection import DLIB_WEIGHTS, Dlib
-from raymorph.faces.photos import find_photos, read_photo
+from raymorph.faces.photos import list_folder, read_photo
 from raymorph.recognition import dlib_resnet
 from raymorph.recognition.catalog import find_system, find_weighted, installed_names
 from raymorph.recognition.system import similarity
@@ -29,12 +29,12 @@ def masters(folder, sources):
 
 @pytest.fixture(scope="module")
 def orl_faces(orl):
-    return masters(orl, find_photos(orl))
+    return masters(orl, list_folder(orl).photos)
 
 
 @pytest.fixture(scope="module")
 def frll_faces(frll):
-    return masters(frll, find_photos(frll))
+    return masters(frll, list_folder(frll).photos)
 
 
 @pytest.fixture(params=["dlib", "mobilefacenet", "sface"])

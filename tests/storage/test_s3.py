@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from raymorph.errors import UserError
-from raymorph.faces.photos import find_photos
+from raymorph.faces.photos import list_folder
 from raymorph.storage import files, locks
 from raymorph.storage.places import names, place
 from raymorph.storage.s3 import StorageError
@@ -37,7 +37,7 @@ def test_listing_is_the_same_on_a_disk_and_on_s3(folder):
     assert names(folder) == ["ab", odd]
     assert names(folder, "a", deep=True) == ["a/x", "ab"]
     assert names(folder / "none") == []
-    assert find_photos(folder) == [odd]
+    assert list_folder(folder).photos == [odd]
     assert (folder / odd).read_bytes() == odd.encode()
     assert [(folder / "a").is_dir(), (folder / "a").is_file(), (folder / "ab").is_dir()] == [True, False, False]
     with pytest.raises(FileNotFoundError):
