@@ -415,7 +415,7 @@ class Verify(Pooled):
     repair: bool = False
     """Move unsound files to damaged/, restore or remake what can be, and say how to get the rest back."""
     accept_losses: bool = False
-    """Stop expecting the files and faces that are missing, as you deleted them on purpose or cannot get them back."""
+    """Stop expecting what is missing, and move the pair sets and runs that cannot be whole without it to damaged/."""
 
 
 @strict

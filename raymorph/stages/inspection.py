@@ -14,7 +14,7 @@ from raymorph.stages.shards import chunks, run_shards
 from raymorph.storage.places import fetched
 from raymorph.workspace import inventory
 from raymorph.workspace.file_checks import check_contents, check_presence
-from raymorph.workspace.morphs import measured_shard
+from raymorph.workspace.morphs import BY_SHARD, measured_shard
 from raymorph.workspace.pair_sets import PairSet, gather, read_segment
 from raymorph.workspace.problems import Problem, damage
 from raymorph.workspace.roster import Roster, read_rosters
@@ -25,7 +25,6 @@ from raymorph.workspace.workspace import INVENTORY_FILE, Workspace
 A = TypeVar("A")
 B = TypeVar("B")
 FEW_FILES = 200  # are read sooner than actors start
-BY_SHARD = ("morphs", "failures", "detections", "morph_embeddings")
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Inspection:
     """What is wrong in a workspace, and how much was looked at."""
 
     problems: list[Problem]
-    files: int
+    files: frozenset[str]
     planned_pairs: int
     faces: int
 
@@ -48,11 +47,14 @@ def inspect(workspace: Workspace, resources: Pooled) -> Inspection:
     stored = inventory.stored_files(workspace, *inventory.EVERYTHING)
     faces = readable_faces(workspace)
     sets = readable_pair_sets(workspace)
-    plans = list(_readable(read_plan, plan_files(workspace)))
-    shards = [shard for plan in plans for shard in plan.shards()]
-    unplanned = unplanned_stems(workspace.part_names("morphs"), plans)
+    plans = readable_plans(workspace)
+    shard_names = workspace.part_names("morphs")
+    unplanned = unplanned_stems(shard_names, plans)
+    # A shard is compared with its plan only while the plan's pairs are there. Otherwise sound morphs would look wrong.
+    usable_plans = [plan for plan in plans if plan.has_its_pairs(sets)]
+    shards = [shard for plan in usable_plans for shard in plan.shards()]
 
-    problems += _check_tables(workspace, stored, shards, unplanned, faces, resources)
+    problems += _check_tables(workspace, stored, shards, unplanned_stems(shard_names, usable_plans), faces, resources)
     problems += check_contents(workspace, stored, entries)
     problems += check_presence(workspace, stored, entries, faces)
     problems += _check_segments(workspace)
@@ -62,7 +64,7 @@ def inspect(workspace: Workspace, resources: Pooled) -> Inspection:
         problems += check_pairs(workspace, pair_set, face_splits)
     problems += _check_plans(workspace, plans, sets)
     problems += [Problem(f"the plan of morphs/{stem}* is missing", unplanned=stem) for stem in unplanned]
-    return Inspection(_one_for_each_file(problems), len(stored), sum(map(len, shards)), len(faces))
+    return Inspection(_one_for_each_file(problems), frozenset(stored), sum(map(len, shards)), len(faces))
 
 
 def readable_faces(workspace: Workspace) -> list[Face]:
@@ -71,6 +73,10 @@ def readable_faces(workspace: Workspace) -> list[Face]:
 
 def readable_pair_sets(workspace: Workspace) -> dict[str, PairSet]:
     return gather(_readable(read_segment, workspace.parts("pairs")))
+
+
+def readable_plans(workspace: Workspace) -> list[Plan]:
+    return list(_readable(read_plan, plan_files(workspace)))
 
 
 def readable_rosters(workspace: Workspace) -> dict[str, Roster]:
@@ -155,11 +161,9 @@ def _check_plans(workspace: Workspace, plans: Sequence[Plan], sets: Mapping[str,
     in_order = sorted(plans, key=lambda plan: (plan.run, plan.pair_set))
     for (run_name, set_name), grouped in itertools.groupby(in_order, lambda plan: (plan.run, plan.pair_set)):
         run_plans = list(grouped)
-        segments = sets[set_name].segments if set_name in sets else ()
-        contents = {segment.number: segment.content for segment in segments}
-        if any(contents.get(plan.segment) != plan.content for plan in run_plans):
+        if not all(plan.has_its_pairs(sets) for plan in run_plans):
             yield Problem(f'{run_name} morphed pairs that "{set_name}" no longer has; run its pairs command again')
             continue
         for run in _readable(partial(Run.load, workspace), [run_name]):
-            if count := sum(segment.count for segment in lacking_segments(run, run_plans, segments)):
+            if count := sum(segment.count for segment in lacking_segments(run, run_plans, sets[set_name].segments)):
                 yield Problem(f'{run_name} lacks {count:,} pairs of "{set_name}"', unmade=(run_name, set_name))

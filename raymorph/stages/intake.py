@@ -46,6 +46,8 @@ class Intake:
         """The collection's stored faces, by source."""
         self.rosters = read_rosters(workspace)
         self.roster = self.rosters.get(self.collection, Roster(self.collection))
+        for face in self.kept.values():  # Faces that were given up may have been restored from a copy.
+            self.roster.add(face.face_id, face.subject, face.split)
         self.splits = {name: split for roster in self.rosters.values() for name, split in roster.splits.items()}
         """The split of every subject in the workspace."""
         self.records = {
@@ -148,6 +150,7 @@ class Intake:
         new = [arrival for arrival in arrivals if arrival.face.face_id not in self.roster.subjects]
         if not new:
             return
+        self._check_nobody_is_lost({arrival.face.face_id for arrival in returning})
         checks = Checks(self.workspace, self.stored, self._stored_embeddings(), returning, new)
         if self.settings.check_identities:
             checks.reject_strays()
@@ -156,6 +159,16 @@ class Intake:
             checks.refuse_aliases(self._explained())
         for source, reason in checks.rejects.items():
             self._reject(source, reason)
+
+    def _check_nobody_is_lost(self, returning: set[str]) -> None:
+        """New photos cannot be checked against lost faces, and those are not checked when they come back."""
+        present = returning | {face.face_id for face in self.stored}
+        for roster in self.rosters.values():
+            if not present.issuperset(roster.subjects):
+                raise UserError(
+                    f'faces of "{roster.collection}" are missing, and new photos must be checked against them; prepare '
+                    f"their photos first, or give them up with: raymorph verify {self.workspace.root} --accept-losses"
+                )
 
     def _arrivals(self, staged: Sequence[Place]) -> list[Arrival]:
         sources = {self.ids[source]: source for source in self.new}

@@ -122,7 +122,8 @@ def _candidates(faces: Sequence[Face], split: str) -> list[list[Face]]:
     for face in faces:
         if face.subject in eligible:
             subjects[face.subject].append(face)
-    if len(collections := sorted({photos[0].collection for photos in subjects.values()})) > 1:
+    collections = sorted({face.collection for face in faces if face.subject in eligible and face.is_source})
+    if len(collections) > 1:
         raise UserError(f"several collections have source photos ({', '.join(collections)}); give --collection")
     if len(subjects) < 2:
         raise UserError(

@@ -2,22 +2,24 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from raymorph.errors import Damaged, UserError
+from raymorph.generators.snapshot import load_snapshot
 from raymorph.settings import Pooled
 from raymorph.stages.generate import generate
 from raymorph.stages.generate_setup import set_up_again
-from raymorph.stages.inspection import readable_faces, readable_pair_sets, readable_rosters
+from raymorph.stages.inspection import readable_faces, readable_pair_sets
 from raymorph.stages.progress import counted, note
 from raymorph.storage import files
+from raymorph.storage.carried import Carried
 from raymorph.storage.places import Place
 from raymorph.workspace import inventory
 from raymorph.workspace.lost_plans import recover_plan
-from raymorph.workspace.models import CHECKPOINT_FILE, MODEL_FILE
+from raymorph.workspace.models import CHECKPOINT_FILE, MODEL_FILE, TRAINING_FILE
 from raymorph.workspace.problems import GONE, Problem, Remedy, remedy_for
-from raymorph.workspace.roster import give_up_lost_faces, rebuild_rosters
+from raymorph.workspace.roster import rebuild_rosters
 from raymorph.workspace.runs import IMPORTED, Run
 from raymorph.workspace.tables import INVENTORY, read_checked
 from raymorph.workspace.workspace import INVENTORY_FILE, MARKER, Workspace
@@ -37,10 +39,10 @@ class Repair:
         self.advice: list[str] = []
         """What the user must do to get the others back."""
 
-    def mend(self, problems: Sequence[Problem]) -> None:
-        """Records come back first, as morphs are made from them."""
+    def mend(self, problems: Sequence[Problem], stored: Collection[str]) -> None:
+        """`stored` has the files that the inspection saw. One that has come since is a running stage's, and stays."""
         workspace = self.workspace
-        _set_aside(workspace.root, [problem.file for problem in problems if problem.file])
+        set_aside(workspace.root, [problem.file for problem in problems if problem.file and problem.file in stored])
         lost = [problem.file for problem in problems if problem.file and not problem.is_stray]
         if INVENTORY_FILE in lost:
             lost.remove(INVENTORY_FILE)
@@ -60,11 +62,12 @@ class Repair:
         entries = inventory.read_inventory(self.workspace)
         restored = []
         for file in lost:
-            if file in entries and (copy := entries[file].copy) is not None:
+            copy = entries[file].copy if file in entries else _record_in_model(self.workspace.root / file)
+            if copy is not None:
                 files.replace(self.workspace.root / file, copy)
                 restored.append(file)
         if restored:
-            note(f"Restored {_listed(restored)} from the inventory.")
+            note(f"Restored {_listed(restored)}.")
         return restored
 
     def _advise(self, lost: Sequence[str]) -> None:
@@ -106,6 +109,15 @@ class Repair:
             note(generate(self.workspace.root, replace(settings, pairs=pair_set)).summary)
         except UserError as error:
             note(f"The morphs of {run_name} cannot be made yet: {error}")
+            note(f"To give that run up, delete runs/{run_name} and run verify --accept-losses.")
+
+
+def _record_in_model(path: Place) -> bytes | None:
+    """For a `training.json`, the copy that its model's file holds."""
+    model = path.parent / MODEL_FILE
+    if path.name != TRAINING_FILE or not model.is_file():
+        return None
+    return files.json_bytes(load_snapshot(Carried.read(model)).training)
 
 
 def restore_marker(root: Place) -> None:
@@ -113,23 +125,17 @@ def restore_marker(root: Place) -> None:
     rows = read_checked(root / INVENTORY_FILE, INVENTORY, True).to_pylist() if (root / INVENTORY_FILE).is_file() else []
     copies = [row["copy"] for row in rows if row["path"] == MARKER]
     if not copies:
-        raise Damaged(f"{root / MARKER} is damaged, and the workspace has no copy of it; restore it from your own")
-    _set_aside(root, [MARKER])
+        raise Damaged(
+            f"{root / MARKER} is lost, and a workspace without an inventory has no copy of it; "
+            'write {"format": 1, "preset": "demo"} there, with the name of its own preset'
+        )
+    set_aside(root, [MARKER])
     files.replace(root / MARKER, copies[0])
     note(f"Restored {MARKER} from the inventory.")
 
 
-def accept_losses(workspace: Workspace) -> None:
-    """Stops expecting the files and the faces that are missing."""
-    missing = inventory.missing_files(workspace, *inventory.EVERYTHING)
-    missing = [file for file in missing if not file.startswith("splits/")]  # A repair always brings these back.
-    inventory.strike_off(workspace, missing)
-    with workspace.exclusive("preparing photos"):
-        faces = give_up_lost_faces(workspace, readable_rosters(workspace), workspace.stored_faces())
-    note(f"No longer expecting {counted(len(missing), 'file')} and {counted(faces, 'face')}.")
-
-
-def _set_aside(root: Place, unsound: Sequence[str]) -> None:
+def set_aside(root: Place, unsound: Sequence[str]) -> None:
+    """Moves files, given by their paths in the workspace, to a new folder in `damaged/`."""
     folder = root / "damaged" / str(time.time_ns())
     present = [file for file in sorted(unsound) if (root / file).is_file()]
     for file in present:

@@ -98,8 +98,11 @@ def _in_inventory(workspace: Workspace, folder: Place) -> Iterator[None]:
         inventory.add_new_files(workspace, (prefix,))
     else:
         upgrade(workspace)
-        with inventory.changing(workspace, prefix):
+        # While there is a checkpoint, a model that was lost stays expected until it is back.
+        resumed = [f"{prefix}{name}" for name in (CHECKPOINT_FILE, "samples.png", "tensorboard/")]
+        with inventory.changing(workspace, *(resumed if (folder / CHECKPOINT_FILE).is_file() else [prefix])):
             yield
+        inventory.list_anew(workspace, prefix)
 
 
 def _check(settings: Train) -> None:

@@ -6,9 +6,10 @@ from raymorph.errors import Damaged, UserError
 from raymorph.presets import PRESETS
 from raymorph.settings import Verify
 from raymorph.stages.cluster import shared_cluster
+from raymorph.stages.giving_up import accept_losses
 from raymorph.stages.inspection import Inspection, inspect
 from raymorph.stages.progress import Outcome, counted, note
-from raymorph.stages.repair import Repair, accept_losses, restore_marker
+from raymorph.stages.repair import Repair, restore_marker
 from raymorph.storage.places import Location, place
 from raymorph.validation import checked
 from raymorph.workspace.problems import Problem, damage
@@ -24,12 +25,16 @@ def verify(location: Location, settings: Verify | None = None) -> Outcome:
     settings = checked(settings or PRESETS[workspace.preset].verify)
     repair = Repair(workspace, settings)
     with shared_cluster():
-        if settings.accept_losses:
+        if settings.accept_losses and not settings.repair:
             accept_losses(workspace)
         inspection = inspect(workspace, settings)
         _show(inspection.problems)
         if settings.repair:
             inspection = _repair(repair, inspection)
+        if settings.accept_losses and settings.repair:  # Only what the repair could not bring back is given up.
+            accept_losses(workspace)
+            inspection = inspect(workspace, settings)
+            _show(inspection.problems)
     if inspection.problems:
         raise UserError(
             f"{location} has {counted(len(inspection.problems), 'problem')}, named above; "
@@ -60,7 +65,7 @@ def _repair(repair: Repair, inspection: Inspection) -> Inspection:
     tried: set[object] = set()
     while untried := [one for one in inspection.problems if one.has_remedy and _matter(one) not in tried]:
         tried.update(map(_matter, untried))
-        repair.mend(untried)
+        repair.mend(untried, inspection.files)
         inspection = inspect(repair.workspace, repair.resources)
     if tried and inspection.problems:
         note("After the repair:")
@@ -88,7 +93,7 @@ def _way_out(location: Location, problems: Sequence[Problem], settings: Verify) 
 
 def _outcome(location: Location, inspection: Inspection, repair: Repair) -> Outcome:
     summary = (
-        f"{location} is sound: {counted(inspection.files, 'file')} as written, "
+        f"{location} is sound: {counted(len(inspection.files), 'file')} as written, "
         f"{counted(inspection.planned_pairs, 'planned pair')} each once as a morph or a failure, and "
         f"{counted(inspection.faces, 'face')} with no subject in two splits."
     )

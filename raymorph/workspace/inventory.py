@@ -14,6 +14,7 @@ from raymorph.errors import Damaged
 from raymorph.hashing import file_sha256
 from raymorph.storage import files
 from raymorph.storage.places import fetched, names
+from raymorph.workspace.records import fields_of, read_record
 from raymorph.workspace.tables import INVENTORY, SCHEMAS, parquet_bytes, read_checked
 from raymorph.workspace.workspace import INVENTORY_FILE, MARKER, Workspace
 
@@ -103,6 +104,11 @@ def changing(workspace: Workspace, *prefixes: str) -> Iterator[None]:
     with _editing(workspace) as entries:
         _remove(entries, prefixes)
     yield
+    list_anew(workspace, *prefixes)
+
+
+def list_anew(workspace: Workspace, *prefixes: str) -> None:
+    """Takes the files under the prefixes as they are now, and lists any new parts of tables too."""
     with _editing(workspace) as entries:
         _remove(entries, prefixes)
         _add(workspace, entries, (*prefixes, *ADDED_TO))
@@ -130,7 +136,12 @@ def _editing(workspace: Workspace) -> Iterator[dict[str, Entry]]:
 
 
 def _add(workspace: Workspace, entries: dict[str, Entry], prefixes: tuple[str, ...]) -> None:
-    def describe(file: str) -> Entry:
+    def describe(file: str) -> Entry | None:
+        try:
+            if fields_of(file):
+                read_record(workspace.root / file)
+        except Damaged:  # It must not become the copy that a repair restores. verify names it all the same.
+            return None
         data = (workspace.root / file).read_bytes()
         is_settings = file.endswith((".json", ".yaml"))
         return Entry(hashlib.sha256(data).hexdigest(), data if is_settings else None)
@@ -140,7 +151,9 @@ def _add(workspace: Workspace, entries: dict[str, Entry], prefixes: tuple[str, .
         if file.startswith(TABLES) and file.endswith(".parquet"):
             entries[file] = Entry(None, None)
     others = [file for file in new if not file.startswith(TABLES)]
-    entries.update(zip(others, fetched(describe, others), strict=True))
+    for file, entry in zip(others, fetched(describe, others), strict=True):
+        if entry:
+            entries[file] = entry
 
 
 def _remove(entries: dict[str, Entry], prefixes: tuple[str, ...]) -> None:

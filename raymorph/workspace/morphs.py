@@ -15,6 +15,9 @@ from raymorph.workspace.runs import Shard
 from raymorph.workspace.tables import FAILURES, MORPHS, parquet_bytes, read_footer, read_table
 from raymorph.workspace.workspace import Workspace
 
+BY_SHARD = ("morphs", "failures", "detections", "morph_embeddings")
+"""The tables whose parts each belong to one shard."""
+
 
 class Tally(NamedTuple):
     morphs: int

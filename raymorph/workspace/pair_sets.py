@@ -10,9 +10,10 @@ import pyarrow as pa
 from raymorph.errors import Damaged, UserError, suggest
 from raymorph.hashing import digest
 from raymorph.storage.files import put_once
-from raymorph.storage.places import Place, fetched
+from raymorph.storage.places import Place, fetched, names
 from raymorph.workspace import inventory
 from raymorph.workspace.pair_spool import PairRow, PairSpool
+from raymorph.workspace.records import read_record
 from raymorph.workspace.tables import PAIRS, parquet_bytes, read_footer, read_table
 from raymorph.workspace.upgrade import upgrade
 from raymorph.workspace.workspace import Workspace
@@ -111,6 +112,17 @@ def home_for(workspace: Workspace, pairs: PairSpool, collection: str, stem: str,
     raise UserError(f'the pair set "{stem}" already holds other pairs; {remedy} another --name')
 
 
+def _check_fits_plans(workspace: Workspace, segment: Segment) -> None:
+    """Other pairs must not take the place of a lost segment that has been morphed."""
+    plan_name = f"/plan-{segment_stem(segment.name, segment.number)}.json"
+    for name in names(workspace.root / "runs", deep=True):
+        if name.endswith(plan_name) and read_record(workspace.root / "runs" / name)["content"] != segment.content:
+            raise UserError(
+                f'"{segment.name}" has lost pairs that were morphed, and these are others; repeat its first command, '
+                f"give these another --name, or give the set up with: raymorph verify {workspace.root} --accept-losses"
+            )
+
+
 def extend(
     workspace: Workspace, pair_set: PairSet, pairs: PairSpool, chosen_by: list[dict[str, Any]], settings: dict[str, Any]
 ) -> int:
@@ -125,6 +137,7 @@ def extend(
         segment = Segment(pair_set.name, pair_set.collection, len(rows), digest(rows), chosen_by, settings, number)
         table = pa.Table.from_pylist(rows).add_column(0, "pair_set", pa.repeat(pair_set.name, len(rows)))
         part = segment_part(workspace, pair_set.name, number)
+        _check_fits_plans(workspace, segment)
         if not put_once(part, parquet_bytes(PAIRS, table, vars(segment))) and read_segment(part) != segment:
             raise UserError(f'another command is adding to the pair set "{pair_set.name}"; run this one again')
         added += len(rows)

@@ -62,6 +62,7 @@ REMEDIES = {
     "reconstructions/*": _DETECT,
     "sweeps/*/trials.parquet": Remedy("derived", "Run your raymorph sweep command again"),
     "sweeps/*/plots.png": Remedy("derived", "Run your raymorph sweep command again"),
+    "models/*/training.json": Remedy("derived", "Delete that unfinished model's folder, and train it again"),
     "models/*/model.safetensors": Remedy("needed", "Run your raymorph train command again"),
 }
 """By pattern of the path. The first that fits holds."""

@@ -1,7 +1,7 @@
 """Runs and their plans. A run is one method, model and set of settings; a plan cuts a segment of pairs into shards."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from raymorph.hashing import digest
 from raymorph.storage.files import json_bytes, put_once
 from raymorph.storage.places import Place, fetched, names
 from raymorph.workspace import inventory
-from raymorph.workspace.pair_sets import Segment, segment_part, segment_stem
+from raymorph.workspace.pair_sets import PairSet, Segment, segment_part, segment_stem
 from raymorph.workspace.records import REPAIR, read_record
 from raymorph.workspace.tables import read_range
 from raymorph.workspace.workspace import Workspace
@@ -105,6 +105,11 @@ class Plan:
     def check_is_for(self, segment: Segment) -> None:
         if self.content != segment.content:
             raise UserError(f'the pair set "{self.pair_set}" changed after it was morphed; give it another --name')
+
+    def has_its_pairs(self, sets: Mapping[str, PairSet]) -> bool:
+        """Whether the pair sets still have the segment that it was made for."""
+        segments = sets[self.pair_set].segments if self.pair_set in sets else ()
+        return any((segment.number, segment.content) == (self.segment, self.content) for segment in segments)
 
     def shards(self) -> list[Shard]:
         stem = shard_stem(self.run, self.pair_set, self.segment)

@@ -38,7 +38,7 @@ class Workspace:
     @classmethod
     def find(cls, location: Location) -> "Workspace | None":
         marker = place(location) / MARKER
-        if not marker.is_file() and not (marker.parent / INVENTORY_FILE).is_file():
+        if not marker.is_file() and not _has_lost_its_marker(marker.parent):
             return None
         record = read_record(marker, {"format": int})
         if record["format"] > FORMAT:
@@ -200,6 +200,11 @@ class Workspace:
 
     def per_face_part(self, table: str, key: str, faces: Sequence[Face]) -> Place:
         return self.part(table, f"{key}-{digest([face.face_id for face in faces])}")
+
+
+def _has_lost_its_marker(root: Place) -> bool:
+    has_tables = any(name.endswith(".parquet") for name in names(root / "faces")) and bool(names(root / "collections"))
+    return has_tables or (root / INVENTORY_FILE).is_file()
 
 
 def preset_of(location: Location) -> str:

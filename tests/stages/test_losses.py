@@ -173,6 +173,41 @@ def test_a_run_that_was_deleted_on_purpose_can_be_given_up(workspace):
     assert "0 planned pairs" in verify(workspace, Verify(accept_losses=True)).summary
 
 
+@pytest.mark.parametrize("kind", ["faces/*", "pairs/*", "morphs/*", "runs/wali-*", "models/wali", "[cfs]*/*"])
+def test_any_loss_can_be_accepted_and_nothing_more_is_deleted(workspace, kind):
+    paths = sorted(workspace.glob(kind))
+    for path in paths[:1] if kind == "morphs/*" else paths:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    morphs = {path.read_bytes() for path in workspace.glob("morphs/*")}
+    assert "is sound" in verify(workspace, Verify(accept_losses=True, repair=kind == "[cfs]*/*")).summary
+    assert morphs <= set(contents(workspace).values())
+
+
+def test_accepting_losses_keeps_the_copy_of_a_record_that_is_still_needed(workspace):
+    before = contents(workspace)
+    for kind in ("runs/*/run.json", "runs/*/plan-*", "collections/*", "models/*/training.json"):
+        min(workspace.glob(kind)).unlink()
+    with pytest.raises(UserError, match="--repair"):
+        verify(workspace, Verify(accept_losses=True))
+    verify(workspace, REPAIR)
+    assert contents(workspace) == before
+
+
+def test_other_pairs_cannot_take_the_place_of_lost_ones(workspace):
+    min(workspace.glob("pairs/*")).unlink()
+    with pytest.raises(UserError, match="has lost pairs that were morphed"):
+        pairs(workspace, replace(TINY.pairs, seed=1))
+
+
+def test_a_refused_training_does_not_hide_that_its_model_is_lost(workspace, capsys):
+    (workspace / "models/wali/model.safetensors").unlink()
+    with pytest.raises(UserError, match="steps 6, not 7"):
+        train(workspace, replace(TINY.train, steps=7))
+    with pytest.raises(UserError, match="1 problem"):
+        verify(workspace)
+    assert "model.safetensors is missing" in capsys.readouterr().err
+
+
 def test_a_run_is_unfinished_when_its_pair_set_has_grown(workspace, capsys):
     pairs(workspace, replace(TINY.pairs, count=17, per_subject_pair=2, name="similar", add=True))
     with pytest.raises(UserError, match="1 problem"):

@@ -77,6 +77,9 @@ def test_a_stored_person_under_another_name_stops_it_until_the_user_says_who_it_
     assert added == {(f"people/{person}", "train") if answer == "same_person" else ("more/alias", "test")}
     assert "(0 new)" in prepare(tmp_path / "more", workspace, settings).summary  # The answer is remembered.
     verify(workspace)
+    if answer == "same_person":  # A pair set stays in one collection, though this subject's photos are in two.
+        with pytest.raises(UserError, match="give --collection"):
+            pairs(workspace, replace(TINY.pairs, choose="random", split="train"))
 
 
 def test_a_test_subject_cannot_come_back_among_photos_for_training(workspace, orl, tmp_path):
@@ -102,6 +105,13 @@ def test_copies_are_rejected_in_any_collection_and_the_larger_of_two_new_ones_st
         "more/resized.jpg": "duplicate: the same picture as people/s2/1.pgm",
         "more/a-thumbnail.png": "duplicate: the same picture as more/s20-1.pgm",
     }
+
+
+def test_no_photo_is_added_while_faces_that_it_must_be_checked_against_are_lost(workspace, orl, tmp_path):
+    min((workspace / "faces").iterdir()).unlink()
+    add(orl, "s1", [5], tmp_path / "crowd")
+    with pytest.raises(UserError, match='faces of "people" are missing, and new photos must be checked'):
+        prepare(tmp_path / "crowd", workspace, replace(TINY.prepare, training_only=True))
 
 
 def test_a_kill_while_faces_are_stored_moves_nobody(finished, photos, tmp_path, monkeypatch):

@@ -157,6 +157,16 @@ def test_a_lost_plan_is_named_and_worked_out_again_from_its_morphs(old):
     assert table(old, "morphs") == morphs
 
 
+def test_records_that_were_damaged_before_the_upgrade_are_mended(old):
+    training = old / "models/wali/training.json"
+    written = json.loads(training.read_text())
+    for path in (training, min(old.glob("runs/morcode-plus*/plan*"))):
+        path.write_text("{")
+    pairs(old, replace(PAIRS, choose="random"))
+    assert "30 planned pairs" in verify(old, Verify(repair=True)).summary
+    assert json.loads(training.read_text()) == written
+
+
 @pytest.mark.parametrize("content", ["{}", "[]", "null", '{"name": 1'])
 @pytest.mark.parametrize(
     "pattern", ["workspace.json", "collections/*", "models/wali/training.json", "runs/wali*/run.json", "runs/w*/plan*"]
