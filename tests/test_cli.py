@@ -16,7 +16,7 @@ from raymorph.stages.generate import generate
 from raymorph.stages.pairs import pairs
 from raymorph.stages.train import train
 from raymorph.storage.carried import Carried
-from tests.tiny import TINY, contents, table
+from tests.tiny import TINY, contents, give_up, table
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -67,16 +67,16 @@ def halve(path):
         ("pairs ws --count 0", None, "count: input should be greater than or equal to 1"),
         ("train ws --name two --systems mobilefacenet", None, "mobilefacenet.pt is not in"),
         ("train ws --config typo.yaml", None, "typo.yaml: train.step: no such setting"),
-        ("generate ws", lambda ws: shutil.rmtree(ws / "models"), "first run: raymorph train"),
-        ("generate ws", lambda ws: shutil.rmtree(ws / "pairs"), "first run: raymorph pairs"),
+        ("generate ws", lambda ws: give_up(ws, "models"), "first run: raymorph train"),
+        ("generate ws", lambda ws: give_up(ws, "pairs"), "first run: raymorph pairs"),
         ("generate ws", lambda ws: halve(ws / "models/wali/model.safetensors"), "model.safetensors is damaged"),
-        ("export ws out", lambda ws: shutil.rmtree(ws / "runs"), "first run: raymorph generate"),
+        ("export ws out", lambda ws: give_up(ws, "runs"), "first run: raymorph generate"),
         ("export ws out --methods wall", None, 'no method or run "wall" has finished morphs; did you mean "wali"'),
         ("detect ws --detectors resnet18", None, "resnet18.a1_in1k.safetensors is not in"),
         ("evaluate ws --by gender", None, "name it with --attributes"),
         ("evaluate ws --scores ws", None, "ws is in use"),
         ("evaluate ws", lambda ws: halve(next((ws / "morphs").iterdir())), ".parquet cannot be read"),
-        ("bench ws", lambda ws: shutil.rmtree(ws / "models"), "first run: raymorph train"),
+        ("bench ws", lambda ws: give_up(ws, "models"), "first run: raymorph train"),
     ],
 )
 def test_bad_input_gives_one_line_and_damages_nothing(workspace, monkeypatch, arguments, harm, message):

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import raymorph
 
 PACKAGE = Path(raymorph.__file__).parent
+NEEDS_ONNX = re.compile("onnx_(graph|input)")
 WITHOUT_RAY = ["benchmarks.device", "benchmarks.training"]
 
 
@@ -20,7 +22,9 @@ def import_without(blocked, names):
 
 
 def test_the_networks_and_the_optimiser_need_only_pytorch():
-    names = [name for name in modules("recognition", "generators", "morphing", "training") if "onnx_graph" not in name]
+    names = [
+        name for name in modules("recognition", "generators", "morphing", "training") if not NEEDS_ONNX.search(name)
+    ]
     blocked = ["ray", "pyarrow", "boto3", "dlib", "facexlib", "onnx", "onnxruntime", "pydantic", "tyro", "yaml"]
     import_without([*blocked, "matplotlib", "tensorboard", "scipy", "diffusers"], [*names, *WITHOUT_RAY])
 

@@ -1,5 +1,6 @@
 """Small settings and networks, and ways to look at a workspace without raymorph's own readers."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -106,6 +107,15 @@ def contents(workspace):
     files = (path for path in workspace.rglob("*") if path.is_file() and ".locks" not in path.parts)
     files = (path for path in files if path.name != "inventory.parquet")
     return {path.relative_to(workspace).as_posix(): path.read_bytes() for path in files}
+
+
+def give_up(workspace, folder):
+    """Deletes a folder on purpose, so that the workspace is as if it had never had it."""
+    from raymorph.stages.giving_up import accept_losses
+    from raymorph.workspace.workspace import Workspace
+
+    shutil.rmtree(workspace / folder)
+    accept_losses(Workspace.open(workspace))
 
 
 def copy(source, target):

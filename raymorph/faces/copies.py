@@ -9,14 +9,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
-from torchvision.transforms.functional import gaussian_blur
 
 from raymorph.faces.neighbours import nearest
 
 SIDE = 32  # of a thumbnail
 FACE = (0.25, 0.33, 0.75, 0.83)  # what a thumbnail shows of a crop: from the brows to the mouth
+BLUR = 0.8  # pixels. It hides a codec's noise.
 BORDER = 3  # pixels that are left out of a comparison, as a shift brings others in
 CANDIDATES = 8  # earlier faces that each face is compared with
 FARTHEST_COPY = 0.35  # in dlib's distance. A copy with 30 px between the eyes is up to 0.29 from its original.
@@ -58,13 +59,17 @@ def find_copies(
 
 def difference(first: Tensor, second: Tensor) -> Tensor:
     """How far thumbnails (N, 1, SIDE, SIDE) differ after the fit, as the shift in pixels that would do as much."""
-    first = gaussian_blur(first.float(), [7, 7], [0.8, 0.8])
-    second = gaussian_blur(second.float(), [7, 7], [0.8, 0.8])
+    first = _blurred(first)
+    second = _blurred(second)
     motion, remainder = _fit(first, second)
     close = remainder < WORTH_ALIGNING
     if close.any():
         remainder[close] = _fit(first[close], _moved(second[close], motion[close]))[1]
     return remainder
+
+
+def _blurred(images: Tensor) -> Tensor:
+    return torch.from_numpy(gaussian_filter(images.float().numpy(), BLUR, axes=(2, 3)))
 
 
 def _fit(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:

@@ -15,9 +15,11 @@ STRANGERS = 0.6
 MOST_PHOTOS = 200  # of one subject that are clustered. The others are measured against the largest cluster.
 ENOUGH_PHOTOS = 4  # With fewer, one hard photo would stop a sound collection.
 
-FARTHEST_ALIAS = 0.33
-"""Between two subjects' mean embeddings. No two people of ORL or FRLL are within 0.44, but dlib often puts two young
-children, or two East Asian women, within 0.35 to 0.4."""
+FARTHEST_ALIAS = 0.4  # between two subjects' mean embeddings. No two people of ORL or FRLL are within 0.44.
+FARTHEST_ON_FEW_PHOTOS = 0.33
+"""The same where neither subject has `SEVERAL_PHOTOS`. On one photo each, dlib often puts two young children, or two
+East Asian women, between these limits."""
+SEVERAL_PHOTOS = 3
 NEIGHBOURS = 24  # that are looked at for each subject
 GAP = 3  # A neighbour is measured against the one so many places after it.
 USUAL_NEIGHBOUR = 0.65  # stands in for the neighbours that a small workspace lacks
@@ -60,7 +62,7 @@ def _main_person(embeddings: np.ndarray, stored: int) -> np.ndarray:
     return belongs
 
 
-def find_aliases(means: Tensor, is_new: Tensor, is_named: Tensor) -> list[tuple[int, int]]:
+def find_aliases(means: Tensor, photo_counts: Tensor, is_new: Tensor, is_named: Tensor) -> list[tuple[int, int]]:
     """The pairs of subjects that are plainly one person, as rows of their mean embeddings.
 
     In each pair one subject has new photos, and one `is_named`: somebody has claimed to know who it is.
@@ -73,8 +75,13 @@ def find_aliases(means: Tensor, is_new: Tensor, is_named: Tensor) -> list[tuple[
     stored = neighbours.rows[neighbours.distances < FARTHEST_ALIAS].unique()
     stored = stored[~is_new[stored]]
     pairs += _far_closer_than_the_rest(stored, *nearest(means, stored, NEIGHBOURS), limit)
-    wanted = {(min(a, b), max(a, b)) for a, b in pairs if is_named[a] and (is_new[a] or is_new[b])}
-    return sorted(wanted)
+    aliases = set()
+    for subject, other in pairs:
+        has_several_photos = max(photo_counts[subject], photo_counts[other]) >= SEVERAL_PHOTOS
+        is_plain = has_several_photos or (means[subject] - means[other]).norm() < FARTHEST_ON_FEW_PHOTOS
+        if is_plain and is_named[subject] and (is_new[subject] or is_new[other]):
+            aliases.add((min(subject, other), max(subject, other)))
+    return sorted(aliases)
 
 
 def alias_ratio(subjects: int) -> float:

@@ -92,7 +92,8 @@ class Checks:
             return
         embeddings = self.embeddings.numpy()
         means = torch.from_numpy(np.stack([embeddings[rows[subject]].mean(0) for subject in subjects]))
-        found = ((subjects[later], subjects[earlier]) for earlier, later in find_aliases(means, is_new, is_named))
+        counts = torch.tensor([len(rows[subject]) for subject in subjects])
+        found = ((subjects[b], subjects[a]) for a, b in find_aliases(means, counts, is_new, is_named))
         aliases = [pair for pair in found if frozenset(pair) not in explained]
         if not aliases:
             return

@@ -39,7 +39,10 @@ def embeddings(rows):
 
 def aliases(subjects, new):
     means = torch.from_numpy(np.stack([embeddings(rows).mean(0) for rows in subjects]))
-    return find_aliases(means, torch.arange(len(means)) >= len(means) - new, torch.ones(len(means), dtype=torch.bool))
+    counts = torch.tensor([len(rows) for rows in subjects])
+    return find_aliases(
+        means, counts, torch.arange(len(means)) >= len(means) - new, torch.ones(len(means), dtype=torch.bool)
+    )
 
 
 def copies(rows, first_new):
@@ -83,9 +86,10 @@ def test_look_alikes_among_many_subjects_raise_no_alarm():
     means = 0.055 * torch.randn(20_000, 24, generator=torch.Generator().manual_seed(0))
     everyone = torch.ones(len(means), dtype=torch.bool)
     assert nearest(means, torch.arange(100), 1).distances.max() < 0.33
-    assert find_aliases(means, everyone, everyone) == []
+    counts = torch.full((len(means),), 5)
+    assert find_aliases(means, counts, everyone, everyone) == []
     means[-1] = means[0] + 0.01
-    assert find_aliases(means, everyone, everyone) == [(0, 19_999)]
+    assert find_aliases(means, counts, everyone, everyone) == [(0, 19_999)]
 
 
 def compressed(photo, quality):

@@ -1,12 +1,10 @@
 from collections import Counter
 
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from raymorph.errors import UserError
-from raymorph.faces.identities import check_identities
 from raymorph.faces.labels import Label
 from raymorph.faces.layouts import label_photos
 from raymorph.faces.splits import FRLL_SHARES, assign_splits
@@ -119,13 +117,3 @@ def test_adding_photos_never_moves_a_subject(first, more):
 def test_a_subject_cannot_be_put_in_two_splits():
     with pytest.raises(UserError, match="stays in one split"):
         assign_splits([Label("a", split="test")], {"a": "train"}, (1, 1, 1), 0)
-
-
-def test_mixed_subjects_are_refused_but_one_hard_photo_is_not():
-    person = 0.8 / 2**0.5 * torch.eye(4)
-    sound = {"a": person[[0, 0]], "b": person[[1, 1, 1, 1, 2]]}
-    check_identities(sound | {"c": person[[2, 3]]})
-    with pytest.raises(UserError, match='"c" show different people'):
-        check_identities(sound | {"c": person[[2, 2, 3, 3]]})
-    with pytest.raises(UserError, match="and of 1 more"):
-        check_identities({"a": person[[0, 1]], "b": person[[2, 3]]})

@@ -21,7 +21,7 @@ from raymorph.stages.score import score
 from raymorph.views import MASTER, TIGHT
 from raymorph.workspace.workspace import Workspace
 from tests.example import write
-from tests.tiny import ONE, TINY, table
+from tests.tiny import ONE, TINY, give_up, table
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +90,7 @@ def test_media_and_deployment_apply_to_morphs_and_sources_and_the_exported_score
 
 
 def test_the_bound_needs_no_morphs_and_its_sources_go_through_the_medium(workspace, finished):
-    shutil.rmtree(workspace / "runs")
+    give_up(workspace, "runs")
     evaluate(workspace, replace(TINY.evaluate, media=("jpeg", "digital")))
     rows = {row["metric"]: row for row in table(workspace, "metrics") if row["medium"] == "digital"}
     assert rows["worst_case_mmpmr"] == metrics(finished)["worst_case_mmpmr"] | dict.fromkeys(("run", "method")) | {

@@ -23,7 +23,8 @@ def store_sweep(root, judge, starting, proposed, winner):
     folder = root / "sweeps/gamma"
     for began, tried in enumerate([starting, gamma(1.0), *proposed]):
         Trial(tried, 0, "search", began, "finished").store(folder)
-    (folder / "sweep.json").write_text(json.dumps({"settings": {"train": {"gamma": starting}}, "judge": judge}))
+    record = {"settings": {"train": {"gamma": starting}}, "judge": judge}
+    (folder / "sweep.json").write_text(json.dumps(record | {"systems": [], "training_steps": 1, "pairs": []}))
     (folder / "best.yaml").write_text(yaml.safe_dump({"train": {"gamma": winner}}))
     return folder
 
@@ -50,7 +51,7 @@ def test_a_model_is_matched_with_the_sweep_that_chose_its_gamma(tmp_path, winner
 def test_a_damaged_sweep_is_named(tmp_path, name):
     folder = store_sweep(tmp_path, {"name": "sface"}, gamma(0.5), [], gamma(0.5))
     (folder / name).write_text("{}")
-    with pytest.raises(Damaged, match=r"sweeps/gamma has a damaged"):
+    with pytest.raises(Damaged, match=r"sweeps/gamma.* damaged"):
         sweep_judges(tmp_path, {"settings": {"gamma": gamma(0.5)}})
 
 

@@ -62,6 +62,16 @@ def test_a_second_person_in_a_stored_subjects_folder_stops_it_and_one_stray_is_a
     assert table(workspace, "faces") == before
 
 
+def test_a_set_in_which_most_subjects_two_photos_disagree_stops_it(orl, tmp_path, ray_cluster):
+    for subject, people in {"a": ("s1", "s2"), "b": ("s3", "s4")}.items():
+        for person in people:
+            add(orl, person, [1], tmp_path / "set" / subject)
+    with pytest.raises(UserError, match=r'"set/a" \(and of 1 more'):
+        prepare(tmp_path / "set", tmp_path / "ws", TINY.prepare)
+    trusting = replace(TINY.prepare, check_identities=False)
+    assert "4 faces" in prepare(tmp_path / "set", tmp_path / "ws", trusting).summary
+
+
 @pytest.mark.parametrize("answer", ["same_person", "twins"])
 def test_a_stored_person_under_another_name_stops_it_until_the_user_says_who_it_is(workspace, orl, tmp_path, answer):
     person = someone_in(workspace, "train")
