@@ -203,8 +203,9 @@ def main(
                 print(json.dumps({"sound": name, "alarms": alarms(photos, scratch / f"{name}-ws", settings)}))
             start = time.perf_counter()
             found = alarms(synthetic, scratch / "synthetic-ws", ONE_SUBJECT_A_PHOTO)
-            rate = len(list(synthetic.glob("*.jpg"))) / (time.perf_counter() - start)
-            print(json.dumps({"sound": "synthetic", "alarms": found, "photos_a_second": rate}))
+            seconds = time.perf_counter() - start
+            rate = len(Workspace.open(scratch / "synthetic-ws").faces()) / seconds
+            print(json.dumps({"sound": "synthetic", "alarms": found, "seconds": seconds, "photos_a_second": rate}))
             print(json.dumps(planted(scratch, orl, frll, synthetic, seed)))
         print(json.dumps(at_scale(*stage_simulated(scratch, scratch / "synthetic-ws", subjects, photos_each), rate)))
 

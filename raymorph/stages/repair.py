@@ -105,7 +105,7 @@ class Repair:
             if run.model == IMPORTED:
                 note(f"Run your raymorph import command for {run.method} again.")
                 return
-            settings, _ = set_up_again(self.workspace, run, self.resources)
+            settings, _ = set_up_again(Workspace.open(self.workspace.root), run, self.resources)
             note(generate(self.workspace.root, replace(settings, pairs=pair_set)).summary)
         except UserError as error:
             note(f"The morphs of {run_name} cannot be made yet: {error}")

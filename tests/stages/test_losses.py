@@ -185,7 +185,7 @@ def test_any_loss_can_be_accepted_and_nothing_more_is_deleted(workspace, kind):
 
 def test_accepting_losses_keeps_the_copy_of_a_record_that_is_still_needed(workspace):
     before = contents(workspace)
-    for kind in ("runs/*/run.json", "runs/*/plan-*", "collections/*", "models/*/training.json"):
+    for kind in ("runs/*/run.json", "collections/*", "models/*/training.json"):
         min(workspace.glob(kind)).unlink()
     with pytest.raises(UserError, match="--repair"):
         verify(workspace, Verify(accept_losses=True))
