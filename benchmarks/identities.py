@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -115,7 +115,7 @@ def mistakes(orl: Path, frll: Path, seed: int) -> Iterator[Mistake]:
         yield Mistake("a copy", "more", FOR_TRAINING, photos, ("the same picture as frll/", f"{person}_03.jpg"))
 
 
-def planted(scratch: Path, orl: Path, frll: Path, synthetic: Path, seed: int) -> dict[str, object]:
+def planted(scratch: Path, orl: Path, frll: Path, synthetic: Path, seeds: Sequence[int]) -> dict[str, object]:
     """Each mistake is added to its own copy of one workspace, which also holds the synthetic faces for training."""
     sound, first_shots = scratch / "sound", scratch / "first-shots"
     shutil.copytree(orl, first_shots, ignore=shutil.ignore_patterns("[6-9].pgm", "10.pgm"))
@@ -123,7 +123,7 @@ def planted(scratch: Path, orl: Path, frll: Path, synthetic: Path, seed: int) ->
     prepare(frll / "neutral_front", sound, replace(FRLL, collection="frll"))
     prepare(synthetic, sound, FOR_TRAINING)
     missed = []
-    every_mistake = list(mistakes(orl, frll, seed))
+    every_mistake = [mistake for seed in seeds for mistake in mistakes(orl, frll, seed)]
     for number, mistake in enumerate(every_mistake):
         folder = scratch / str(number) / mistake.collection
         for name, photo in mistake.photos.items():
@@ -184,7 +184,7 @@ def main(
     synthetic: tyro.conf.Positional[Path],
     subjects: int = 100_000,
     photos_each: int = 2,
-    seed: int = 0,
+    seeds: tuple[int, ...] = (0, 1),
 ) -> None:
     """Prints a line for each measurement.
 
@@ -193,7 +193,7 @@ def main(
         synthetic: A folder of photos of different people, named by number.
         subjects: How many are simulated.
         photos_each: Of a simulated subject.
-        seed: Draws the people of the planted mistakes.
+        seeds: Each draws the people of twenty planted mistakes.
     """
     with tempfile.TemporaryDirectory(prefix="raymorph-") as folder:
         scratch = Path(folder)
@@ -206,7 +206,7 @@ def main(
             seconds = time.perf_counter() - start
             rate = len(Workspace.open(scratch / "synthetic-ws").faces()) / seconds
             print(json.dumps({"sound": "synthetic", "alarms": found, "seconds": seconds, "photos_a_second": rate}))
-            print(json.dumps(planted(scratch, orl, frll, synthetic, seed)))
+            print(json.dumps(planted(scratch, orl, frll, synthetic, seeds)))
         print(json.dumps(at_scale(*stage_simulated(scratch, scratch / "synthetic-ws", subjects, photos_each), rate)))
 
 

@@ -1,6 +1,6 @@
 """Checking who is who by dlib's embeddings: one name for two people, and two names for one person."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from raymorph.faces.neighbours import nearest
 
 STRANGERS = 0.6
 """dlib's own limit for a match. Its distances are about 0.3 within a person and 0.8 between people."""
+DOUBTFUL = 0.5  # Hardly a photo of ORL or FRLL is further from the others of its subject, on average.
 MOST_PHOTOS = 200  # of one subject that are clustered. The others are measured against the largest cluster.
 ENOUGH_PHOTOS = 4  # With fewer, one hard photo would stop a sound collection.
 
@@ -38,16 +39,32 @@ class Verdict:
     """The photos disagree, and no majority says which are right. All of them count as strays."""
 
 
-def check_subject(embeddings: np.ndarray, stored: int) -> Verdict:
-    """Judges one subject's photos, of which the first `stored` are in the workspace already and say who it is."""
-    if np.linalg.norm(embeddings - embeddings.mean(0), axis=1).max() <= STRANGERS / 2:
+def check_subject(embeddings: np.ndarray, stored: int, distance_to_others: Callable[[np.ndarray], float]) -> Verdict:
+    """Judges one subject's photos, of which the first `stored` are in the workspace already and say who it is.
+
+    `distance_to_others` gives the distance from an embedding to the nearest other subject's mean.
+    """
+    if np.linalg.norm(embeddings - embeddings.mean(0), axis=1).max() <= DOUBTFUL / 2:
         return Verdict([])
     belongs = _main_person(embeddings, stored)
+    # A look-alike can pass for the subject. It is still known if it is plainly somebody else in the workspace.
+    reference = np.flatnonzero(belongs[:stored] if stored else belongs)[:MOST_PHOTOS]
+    for photo in range(stored, len(embeddings)):
+        distances = np.linalg.norm(embeddings[reference[reference != photo]] - embeddings[photo], axis=1)
+        if belongs[photo] and len(distances) and distances.mean() > DOUBTFUL:
+            belongs[photo] = distance_to_others(embeddings[photo]) >= FARTHEST_ALIAS
     new = range(stored, len(embeddings))
     if not stored and 2 * belongs.sum() <= len(embeddings):
         return Verdict(list(new), is_mixed=len(embeddings) >= ENOUGH_PHOTOS, is_undecided=True)
     strays = [photo for photo in new if not belongs[photo]]
     return Verdict(strays, is_mixed=len(strays) > 1 and 3 * len(strays) >= len(embeddings))
+
+
+def distance_to_others(means: Tensor, subject: int, embedding: np.ndarray) -> float:
+    """The distance from an embedding to the nearest of the subjects' means, leaving out that of its own `subject`."""
+    distances = torch.cdist(torch.from_numpy(embedding)[None], means, compute_mode="donot_use_mm_for_euclid_dist")[0]
+    distances[subject] = torch.inf
+    return float(distances.min())
 
 
 def _main_person(embeddings: np.ndarray, stored: int) -> np.ndarray:

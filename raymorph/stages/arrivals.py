@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from raymorph import png
 from raymorph.errors import UserError
 from raymorph.faces.copies import find_copies, thumbnail
-from raymorph.faces.identities import check_subject, find_aliases
+from raymorph.faces.identities import check_subject, distance_to_others, find_aliases
 from raymorph.faces.labels import Face
 from raymorph.stages.progress import note
 from raymorph.stages.shards import chunks
@@ -56,13 +57,18 @@ class Checks:
     def reject_strays(self) -> None:
         """Rejects a photo of somebody else in a subject's folder. Stops if a name plainly covers several people."""
         by_subject = self._rows_by_subject()
-        checkable = {name: rows for name, rows in by_subject.items() if len(rows) > 1 and self._is_named(rows)}
+        named = {name: rows for name, rows in by_subject.items() if self._is_named(rows)}
+        checkable = {name: rows for name, rows in named.items() if len(rows) > 1}
         subjects = {name: rows for name, rows in checkable.items() if rows[-1] >= self.first_new}
-        embeddings = self.embeddings.numpy()
-        verdicts = {
-            subject: check_subject(embeddings[rows], stored=sum(row < self.first_new for row in rows))
-            for subject, rows in subjects.items()
-        }
+        if not subjects:
+            return
+        means = self._means(named.values())
+        verdicts = {}
+        for index, (subject, rows) in enumerate(named.items()):
+            if subject in subjects:
+                stored = sum(row < self.first_new for row in rows)
+                to_others = partial(distance_to_others, means, index)
+                verdicts[subject] = check_subject(self.embeddings.numpy()[rows], stored, to_others)
         mixed = [subject for subject, verdict in verdicts.items() if verdict.is_mixed]
         undecided = [subject for subject, verdict in verdicts.items() if verdict.is_undecided]
         in_collection = sum(self.faces[rows[-1]].collection == self.collection for rows in checkable.values())
@@ -90,8 +96,7 @@ class Checks:
         is_named = torch.tensor([self._is_named(rows[subject]) for subject in subjects])
         if not (is_new.any() and is_named.any()):
             return
-        embeddings = self.embeddings.numpy()
-        means = torch.from_numpy(np.stack([embeddings[rows[subject]].mean(0) for subject in subjects]))
+        means = self._means(rows.values())
         counts = torch.tensor([len(rows[subject]) for subject in subjects])
         found = ((subjects[b], subjects[a]) for a, b in find_aliases(means, counts, is_new, is_named))
         aliases = [pair for pair in found if frozenset(pair) not in explained]
@@ -120,6 +125,11 @@ class Checks:
         for row, face in enumerate(self.faces):
             rows[face.subject].append(row)
         return rows
+
+    def _means(self, subjects: Iterable[list[int]]) -> Tensor:
+        """The mean embedding of each subject's rows."""
+        embeddings = self.embeddings.numpy()
+        return torch.from_numpy(np.stack([embeddings[rows].mean(0) for rows in subjects]))
 
     def _is_named(self, rows: Iterable[int]) -> bool:
         return any(self.faces[row].is_named for row in rows)

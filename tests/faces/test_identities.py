@@ -10,7 +10,7 @@ from PIL import Image
 
 from raymorph.faces.alignment import Aligner
 from raymorph.faces.copies import find_copies
-from raymorph.faces.identities import check_subject, find_aliases
+from raymorph.faces.identities import check_subject, distance_to_others, find_aliases
 from raymorph.faces.neighbours import nearest
 from raymorph.faces.photos import read_photo
 from raymorph.recognition.catalog import find_system
@@ -37,6 +37,11 @@ def embeddings(rows):
     return np.array([row["embedding"] for row in rows], np.float32)
 
 
+def verdict_on(rows, stored):
+    """In a workspace that has nobody else."""
+    return check_subject(embeddings(rows), stored, lambda _: np.inf)
+
+
 def aliases(subjects, new):
     means = torch.from_numpy(np.stack([embeddings(rows).mean(0) for rows in subjects]))
     counts = torch.tensor([len(rows) for rows in subjects])
@@ -50,7 +55,7 @@ def copies(rows, first_new):
 
 
 def test_orl_raises_no_alarm(people):
-    assert [check_subject(embeddings(rows), stored=0).strays for rows in people] == [[]] * 40
+    assert [verdict_on(rows, stored=0).strays for rows in people] == [[]] * 40
     assert aliases(people, new=40) == []
     assert aliases([rows[:1] for rows in people], new=40) == []
     assert copies([row for rows in people for row in rows], 0) == {}  # It has shots that are a moment apart.
@@ -59,15 +64,25 @@ def test_orl_raises_no_alarm(people):
 @pytest.mark.parametrize("person", range(0, 40, 4))
 def test_one_photo_of_somebody_else_is_a_stray_and_ten_are_a_second_person(people, person):
     stored, other = people[person], people[person + 1]
-    one = check_subject(embeddings(stored + other[:1]), len(stored))
+    one = verdict_on(stored + other[:1], len(stored))
     assert (one.strays, one.is_mixed) == ([len(stored)], False)
-    assert check_subject(embeddings(other[:1] + stored), 0).strays == [0]
-    assert check_subject(embeddings(stored + other), len(stored)).is_mixed
-    assert check_subject(embeddings(stored[:1] + other), 1).is_mixed
+    assert verdict_on(other[:1] + stored, 0).strays == [0]
+    assert verdict_on(stored + other, len(stored)).is_mixed
+    assert verdict_on(stored[:1] + other, 1).is_mixed
+
+
+def test_a_look_alike_is_a_stray_if_the_workspace_knows_who_it_is(people):
+    means = torch.from_numpy(np.stack([embeddings(rows[:5]).mean(0) for rows in people]))
+    host, guest = divmod(int(torch.cdist(means, means).fill_diagonal_(9).argmin()), 40)
+    photos, to_others = people[host][:5] + people[guest][5:], partial(distance_to_others, means, host)
+    assert not verdict_on(photos, 5).is_mixed
+    assert check_subject(embeddings(photos), 5, to_others).is_mixed
+    for person, rows in enumerate(people):
+        assert check_subject(embeddings(rows), 5, partial(distance_to_others, means, person)).strays == []
 
 
 def test_two_photos_that_disagree_are_both_strays(people):
-    verdict = check_subject(embeddings([people[0][0], people[1][0]]), 0)
+    verdict = verdict_on([people[0][0], people[1][0]], 0)
     assert (verdict.strays, verdict.is_mixed) == ([0, 1], False)
 
 
