@@ -1,4 +1,7 @@
-"""Every kind of file in a finished workspace is deleted, then truncated. None goes unnoticed."""
+"""Every kind of file in a finished workspace is deleted, then truncated. None goes unnoticed.
+
+A sweep's files are tried in test_sweep.py, which has a finished one.
+"""
 
 import json
 import re
@@ -8,7 +11,6 @@ from dataclasses import replace
 import pytest
 
 from raymorph import png
-from raymorph.cli import main
 from raymorph.errors import UserError
 from raymorph.settings import Import, Verify
 from raymorph.stages.detect import detect
@@ -17,17 +19,15 @@ from raymorph.stages.generate import generate
 from raymorph.stages.import_morphs import import_morphs
 from raymorph.stages.pairs import pairs
 from raymorph.stages.prepare import prepare
-from raymorph.stages.sweep import sweep
 from raymorph.stages.train import train
 from raymorph.stages.verify import verify
 from raymorph.workspace.lost_plans import recover_plan
 from raymorph.workspace.pair_sets import pair_sets
 from raymorph.workspace.runs import plans, stem_of
 from raymorph.workspace.workspace import Workspace
+from tests.harms import HARMS, REPAIR, assert_verify_names, repaired
 from tests.tiny import ONE, TINY, contents, table
 
-REPAIR = Verify(repair=True, **ONE)
-SWEEP = replace(TINY.sweep, trials=1, steps=1, pairs=4, fresh_seeds=0, **ONE)
 DETECT = replace(TINY.detect, detectors=("lbp",), reconstructions=4, **ONE)
 
 # For a file of each kind, how it comes back: from the repair itself, from the command that it advises, or never.
@@ -62,75 +62,42 @@ KINDS = {
     "models/*/checkpoint.safetensors": "never",
     "models/*/samples.png": "never",
     "models/*/tensorboard/*": "never",
-    "sweeps/*/sweep.json": "repair",
-    "sweeps/*/trials/*.json": "repair",
-    "sweeps/*/trials.parquet": "sweep",
-    "sweeps/*/plots.png": "sweep",
-    "sweeps/*/base/training.json": "repair",
-    "sweeps/*/base/*.safetensors": "never",
-    "sweeps/**/samples.png": "never",
-    "sweeps/**/tensorboard/*": "never",
 }
-HARMS = {"deleted": lambda path: path.unlink(), "truncated": lambda path: path.write_bytes(path.read_bytes()[:-9])}
-
-
-def sweep_in(workspace):
-    try:
-        sweep(workspace, SWEEP, TINY.train)
-    except UserError as error:  # So small a model may make no face.
-        assert "no trial made faces" in str(error)
 
 
 @pytest.fixture(scope="module")
 def complete(finished, tmp_path_factory):
     workspace = shutil.copytree(finished, tmp_path_factory.mktemp("complete") / "ws")
     detect(workspace, DETECT)
-    sweep_in(workspace)
     return workspace
 
 
 def test_the_kinds_cover_every_file(complete):
-    covered = {path for kind in [*KINDS, "sweeps/*/best.yaml"] for path in complete.glob(kind)}
-    assert {complete / name for name in contents(complete)} <= covered
+    assert {complete / name for name in contents(complete)} <= {path for kind in KINDS for path in complete.glob(kind)}
 
 
 @pytest.mark.parametrize("harm", HARMS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_verify_names_it(complete, tmp_path, capsys, kind, harm):
-    workspace = shutil.copytree(complete, tmp_path / "ws")
-    HARMS[harm](path := min(workspace.glob(kind)))
-    before = contents(workspace)
-    with pytest.raises(SystemExit, match=r"named above.*--repair"):
-        main(["verify", str(workspace)])
-    assert str(path) in capsys.readouterr().err
-    assert contents(workspace) == before
+    assert_verify_names(shutil.copytree(complete, tmp_path / "ws"), kind, harm, capsys)
 
 
-@pytest.mark.parametrize("harm", HARMS)
 @pytest.mark.parametrize("way", sorted(set(KINDS.values())))
-def test_the_repair_and_its_advice_bring_back_the_same_splits_and_morphs(complete, photos, tmp_path, capsys, way, harm):
+def test_the_repair_and_its_advice_bring_back_the_same_splits_and_morphs(complete, photos, tmp_path, capsys, way):
     """The kinds that come back in one way are harmed together, as each command starts workers."""
-    workspace = shutil.copytree(complete, tmp_path / "ws")
     kinds = [kind for kind in KINDS if KINDS[kind] == way and kind != "inventory.parquet"]
-    harmed = [min(workspace.glob(kind)) for kind in kinds]
-    for path in harmed:
-        HARMS[harm](path)
-    try:
-        verify(workspace, REPAIR)
-    except UserError:
-        assert way in ("prepare", "pairs", "train")  # It is not sound until these have run.
-    advice = capsys.readouterr().err
+    workspace, advised, is_gone = repaired(complete, tmp_path, kinds, capsys)
     commands = {
         "prepare": lambda: prepare(photos, workspace, TINY.prepare),
         "pairs": lambda: pairs(workspace, TINY.pairs),
         "train": lambda: train(workspace, TINY.train),
-        "sweep": lambda: sweep_in(workspace),
         "evaluate": lambda: evaluate(workspace, TINY.evaluate),
         "detect": lambda: detect(workspace, DETECT),
     }
-    advised = set(re.findall(r"Run your raymorph (\w+)", advice))
-    assert advised == {way} & commands.keys()
-    assert ("Gone for good" in advice) == (way == "never")
+    assert (advised, is_gone) == ({way} & commands.keys(), way == "never")
+    if way in ("prepare", "pairs", "train"):
+        with pytest.raises(UserError, match="named above"):
+            verify(workspace)
     for command in advised:
         commands[command]()
 

@@ -1,8 +1,10 @@
+import itertools
 import json
 import subprocess
 import sys
 import time
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -20,7 +22,8 @@ from raymorph.settings import Sweep
 from raymorph.stages.sweep import _judge, sweep
 from raymorph.views import MASTER, TIGHT, cut
 from raymorph.workspace.sweeps import Trial, stored_trials
-from tests.tiny import ONE, TINY, table
+from tests.harms import HARMS, assert_verify_names, repaired
+from tests.tiny import ONE, TINY, contents, table
 
 SWEEP = Sweep(trials=5, steps=4, pairs=8, fresh_seeds=1, **ONE)
 # Long enough for faces that the detector finds.
@@ -84,3 +87,20 @@ def test_a_killed_sweep_goes_on_and_leaves_settings_that_train_takes(workspace, 
     assert yaml.safe_load(capsys.readouterr().out)["train"]["gamma"]["fr_morph"] == best["gamma_fr_morph"]
     with pytest.raises(UserError, match="steps 4, not 5"):
         sweep(workspace, replace(SWEEP, steps=5), TRAIN)
+    assert_no_loss_goes_unnoticed(workspace, tmp_path, capsys)
+
+
+def assert_no_loss_goes_unnoticed(workspace, tmp_path, capsys):
+    """For each kind of file in the finished sweep."""
+    restored = [f"sweeps/gamma/{kind}" for kind in ("sweep.json", "best.yaml", "trials/*.json", "base/training.json")]
+    remade = ["sweeps/gamma/trials.parquet", "sweeps/gamma/plots.png"]
+    gone = ["sweeps/gamma/base/*.safetensors", "sweeps/**/samples.png", "sweeps/**/tensorboard/*"]
+    kinds = [*restored, *remade, *gone]
+    assert set(filter(Path.is_file, workspace.glob("sweeps/**/*"))) == {p for k in kinds for p in workspace.glob(k)}
+    for kind, harm in itertools.product(kinds, HARMS):
+        assert_verify_names(workspace, kind, harm, capsys)
+    assert repaired(workspace, tmp_path / "gone", gone, capsys)[1:] == (set(), True)
+    copy, advised, is_gone = repaired(workspace, tmp_path / "back", [*restored, *remade], capsys)
+    assert (advised, is_gone) == ({"sweep"}, False)
+    sweep(copy, SWEEP, TRAIN)
+    assert contents(copy / "sweeps") == contents(workspace / "sweeps")
