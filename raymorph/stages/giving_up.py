@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from raymorph.faces.labels import Face
-from raymorph.stages.inspection import readable_faces, readable_pair_sets, readable_plans, readable_rosters
+from raymorph.stages.inspection import readable_pair_sets, readable_plans, readable_rosters
 from raymorph.stages.progress import counted, note
 from raymorph.stages.repair import set_aside
 from raymorph.workspace import inventory
@@ -17,15 +17,15 @@ from raymorph.workspace.workspace import Workspace
 def accept_losses(workspace: Workspace) -> None:
     """Gives up the missing files and faces. A record that something else still needs is left for a repair."""
     with workspace.exclusive("preparing photos"):
-        faces = readable_faces(workspace)
+        faces = workspace.stored_faces()
         if inventory.missing_files(workspace, "splits/"):
             rebuild_rosters(workspace, faces)
-        lost_faces = give_up_lost_faces(workspace, readable_rosters(workspace), workspace.stored_faces())
-    stored = inventory.stored_files(workspace, *inventory.EVERYTHING)
-    missing = inventory.missing_files(workspace, *inventory.EVERYTHING)
-    incomplete = _incomplete_files(workspace, stored, set(missing), faces)
-    kept = set(stored) - set(incomplete)
+        lost_faces = give_up_lost_faces(workspace, readable_rosters(workspace), faces)
     entries = inventory.read_inventory(workspace)
+    stored = inventory.stored_files(workspace, *inventory.EVERYTHING)
+    missing = entries.keys() - set(stored)
+    incomplete = _incomplete_files(workspace, stored, missing, faces)
+    kept = set(stored) - set(incomplete)
     in_use = {file.rpartition("/")[0] for file in kept if file.count("/") > 1}
     in_use |= {f"collections/{workspace.collection_file(name).name}" for name in {face.collection for face in faces}}
     given_up = [
@@ -66,8 +66,7 @@ def _incomplete_files(
 
 
 def _is_whole(workspace: Workspace, pair_set: PairSet, face_ids: Collection[str]) -> bool:
-    has_no_gap = pair_set.segments[-1].number < len(pair_set.segments)
-    return has_no_gap and all(a in face_ids and b in face_ids for a, b, _ in pair_set.rows(workspace))
+    return not pair_set.has_gap and all(a in face_ids and b in face_ids for a, b, _ in pair_set.rows(workspace))
 
 
 def _can_be_whole(plan: Plan, sets: Mapping[str, PairSet], missing: Collection[str]) -> bool:

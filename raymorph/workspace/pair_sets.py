@@ -60,6 +60,11 @@ class PairSet:
         return sum(segment.count for segment in self.segments)
 
     @property
+    def has_gap(self) -> bool:
+        """Whether a segment before its last is lost."""
+        return self.segments[-1].number >= len(self.segments)
+
+    @property
     def chosen_by(self) -> list[dict[str, Any]]:
         return [system for segment in self.segments for system in segment.chosen_by]
 

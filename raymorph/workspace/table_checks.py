@@ -112,7 +112,7 @@ def check_faces(faces: Sequence[Face], rosters: Mapping[str, Roster]) -> Iterato
 def check_pairs(workspace: Workspace, pair_set: PairSet, splits: Mapping[str, str]) -> Iterator[Problem]:
     """`splits` is each face's."""
     faults: Counter[str] = Counter()
-    if pair_set.segments[-1].number >= len(pair_set.segments):
+    if pair_set.has_gap:
         yield Problem(f'the pair set "{pair_set.name}" has lost a part; run its raymorph pairs command again')
     with pair_spool() as spool:
         for segment in pair_set.segments:
