@@ -9,7 +9,7 @@ from raymorph.morphing.methods import one_each
 from raymorph.stages.cluster import shared_cluster
 from raymorph.stages.detect import detect
 from raymorph.stages.generate import generate
-from raymorph.stages.generate_setup import set_up
+from raymorph.stages.generate.setup import set_up
 from raymorph.stages.pairs import pairs
 from raymorph.workspace.workspace import Workspace
 

@@ -17,17 +17,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from benchmarks.seeded import faces, mobilefacenet, wali
-from raymorph import png
+from raymorph.compute.hardware import best_device, device_name, now, resolve_precision, tune_process
 from raymorph.generators.generator import Generator
 from raymorph.generators.snapshot import load_snapshot
-from raymorph.hardware import best_device, device_name, now, resolve_precision, tune_process
 from raymorph.morphing import benchmark as timing
 from raymorph.morphing.method import Recipe
 from raymorph.morphing.methods import default_batch, recorded
 from raymorph.morphing.two_phase import TwoPhase
 from raymorph.recognition.system import System
 from raymorph.settings import Generate
-from raymorph.storage.carried import Carried
+from raymorph.storage import png
+from raymorph.storage.contents import Carried
 
 MOST = {"embedding": 1e-3, "gradient": 0.05, "search": 0.3, "fast_embedding": 0.3}
 """Relative differences from the CPU's float32: of a pass, of what a short search changes in the picture, and of a pass

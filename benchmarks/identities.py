@@ -21,18 +21,18 @@ import pyarrow.dataset
 import tyro
 from PIL import Image
 
-from raymorph import png
 from raymorph.errors import UserError
 from raymorph.faces.copies import thumbnail
 from raymorph.faces.orl import write_orl
-from raymorph.hashing import digest, file_sha256
 from raymorph.presets import PRESETS
 from raymorph.settings import Prepare
 from raymorph.stages.cluster import shared_cluster
-from raymorph.stages.crops import staging_key
+from raymorph.stages.cluster.shards import chunks
 from raymorph.stages.prepare import prepare
-from raymorph.stages.shards import chunks
+from raymorph.stages.prepare.crops import staging_key
+from raymorph.storage import png
 from raymorph.storage.files import put_once
+from raymorph.storage.hashing import digest, file_sha256
 from raymorph.workspace.tables import CROPS, matrix, parquet_bytes
 from raymorph.workspace.workspace import Workspace
 

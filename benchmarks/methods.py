@@ -6,18 +6,18 @@ from dataclasses import replace
 import torch
 import tyro
 
-from raymorph import png
 from raymorph.morphing.methods import METHODS
 from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import find_system
 from raymorph.recognition.system import similarity
 from raymorph.stages.cluster import shared_cluster
+from raymorph.stages.embeddings.reading import scorer
 from raymorph.stages.evaluate import evaluate
 from raymorph.stages.generate import generate
 from raymorph.stages.pairs import pairs
 from raymorph.stages.prepare import prepare
-from raymorph.stages.reading import scorer
 from raymorph.stages.train import train
+from raymorph.storage import png
 from raymorph.views import MASTER, cut
 from raymorph.workspace.model_choice import find_model
 from raymorph.workspace.workspace import Workspace

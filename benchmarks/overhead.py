@@ -15,13 +15,13 @@ import torch
 import tyro
 
 from benchmarks.watch import own_s3
-from raymorph.hardware import tune_process
+from raymorph.compute.hardware import tune_process
 from raymorph.morphing.method import Inverted
 from raymorph.presets import PRESETS
-from raymorph.stages.generate_setup import latents_key, set_up
+from raymorph.stages.generate.setup import latents_key, set_up
 from raymorph.stages.pairs import pairs
 from raymorph.storage.files import put_once
-from raymorph.storage.places import Place, names, place
+from raymorph.storage.paths import Place, names, place
 from raymorph.workspace.backlog import faces_of
 from raymorph.workspace.inventory import start_inventory
 from raymorph.workspace.latents import read_sources

@@ -16,8 +16,8 @@ import tyro
 from benchmarks.toy_workspace import write_system, write_workspace
 from raymorph.recognition.catalog import find_system
 from raymorph.settings import Pairs
+from raymorph.stages.cluster.shards import chunks
 from raymorph.stages.pairs import pairs
-from raymorph.stages.shards import chunks
 from raymorph.storage.files import put_once
 from raymorph.views import MASTER
 from raymorph.workspace import tables

@@ -27,20 +27,20 @@ from PIL import Image
 from scipy.ndimage import map_coordinates
 
 from benchmarks.watch import own_s3
-from raymorph import png
+from raymorph.compute.hardware import tune_process
 from raymorph.faces.alignment import Aligner
 from raymorph.faces.detection import Hog
 from raymorph.faces.orl import write_orl
 from raymorph.faces.outlines import Outlines
-from raymorph.hardware import tune_process
 from raymorph.mad.exported import encoded
 from raymorph.mad.framing import shared_framing
 from raymorph.morphing.landmark import Landmark
 from raymorph.morphing.method import Recipe
 from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import find_system, find_systems
-from raymorph.stages.crops import cropped
-from raymorph.stages.reading import Reader, Reading, scorer
+from raymorph.stages.embeddings.reading import Reader, Reading, scorer
+from raymorph.stages.prepare.crops import cropped
+from raymorph.storage import png
 from raymorph.views import MASTER
 
 PRESET, BATCH, SECONDS = PRESETS["demo"], 16, 12

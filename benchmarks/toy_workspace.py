@@ -8,13 +8,13 @@ import torch
 from onnx import helper, numpy_helper
 from PIL import Image
 
-from raymorph import png
 from raymorph.generators.snapshot import snapshot_bytes
 from raymorph.generators.wali import Decoder, Encoder, Shape
-from raymorph.hashing import digest
 from raymorph.settings import Prepare
+from raymorph.storage import png
 from raymorph.storage.files import json_bytes, put_once
-from raymorph.storage.places import fetched
+from raymorph.storage.hashing import digest
+from raymorph.storage.paths import fetched
 from raymorph.views import TIGHT
 from raymorph.workspace.inventory import start_inventory
 from raymorph.workspace.models import MODEL_FILE

@@ -20,7 +20,7 @@ import yaml
 from raymorph.errors import UserError, explained
 from raymorph.presets import DEFAULT_PRESET, PRESETS, Preset
 from raymorph.settings import Train
-from raymorph.storage.places import place
+from raymorph.storage.paths import place
 from raymorph.validation import checked, read_yaml, validated
 from raymorph.workspace.workspace import preset_of
 

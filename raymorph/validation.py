@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from raymorph.errors import UserError
 from raymorph.sheets.documents import load_yaml
-from raymorph.storage.places import Place
+from raymorph.storage.paths import Place
 
 T = TypeVar("T")
 

@@ -129,7 +129,7 @@ def s3_server(tmp_path_factory):
 @pytest.fixture
 def s3(s3_server):
     """An empty prefix."""
-    from raymorph.storage.places import place
+    from raymorph.storage.paths import place
 
     return place(f"s3://{s3_server.BUCKET}/{secrets.token_hex(4)}")
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from raymorph.hardware import tune_process
+from raymorph.compute.cuda_graphs import Replayed
+from raymorph.compute.hardware import tune_process
 from raymorph.morphing.method import Recipe
 from raymorph.morphing.morcode_plus import MorCodePlus
 from raymorph.morphing.two_phase import TwoPhase
-from raymorph.replay import Replayed
 from raymorph.training.batches import Batches
 from raymorph.training.trainer import Trainer
 from raymorph.training.vqgan_trainer import VqganTrainer

@@ -23,7 +23,9 @@ def import_without(blocked, names):
 
 def test_the_networks_and_the_optimiser_need_only_pytorch():
     names = [
-        name for name in modules("recognition", "generators", "morphing", "training") if not NEEDS_ONNX.search(name)
+        name
+        for name in modules("compute", "recognition", "generators", "morphing", "training")
+        if not NEEDS_ONNX.search(name)
     ]
     blocked = ["ray", "pyarrow", "boto3", "dlib", "facexlib", "onnx", "onnxruntime", "pydantic", "tyro", "yaml"]
     import_without([*blocked, "matplotlib", "tensorboard", "scipy", "diffusers"], [*names, *WITHOUT_RAY])

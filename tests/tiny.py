@@ -111,7 +111,7 @@ def contents(workspace):
 
 def give_up(workspace, folder):
     """Deletes a folder on purpose, so that the workspace is as if it had never had it."""
-    from raymorph.stages.giving_up import accept_losses
+    from raymorph.stages.verify.losses import accept_losses
     from raymorph.workspace.workspace import Workspace
 
     shutil.rmtree(workspace / folder)
@@ -121,7 +121,7 @@ def give_up(workspace, folder):
 def copy(source, target):
     """A folder, between a disk and S3."""
     from raymorph.storage.files import replace
-    from raymorph.storage.places import names
+    from raymorph.storage.paths import names
 
     for name in names(source, deep=True):
         replace(target / name, (source / name).read_bytes())

@@ -10,7 +10,7 @@ from PIL import Image
 from raymorph.faces.detection import DETECTORS, NO_FACE
 from raymorph.faces.photos import Unusable
 from raymorph.faces.windows import is_large
-from raymorph.storage.carried import Carried
+from raymorph.storage.contents import Carried
 
 Align = Callable[[Image.Image], tuple[Image.Image, np.ndarray]]
 UNIT_SQUARE = np.array([0, 1, 1j, 1 + 1j])

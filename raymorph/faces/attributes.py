@@ -12,7 +12,7 @@ from raymorph.sheets.cells import as_number, has_decimal_commas, is_no_value, is
 from raymorph.sheets.header import Headings
 from raymorph.sheets.rows import Row
 from raymorph.sheets.sheet import Sheet
-from raymorph.storage.places import Place
+from raymorph.storage.paths import Place
 
 MOST_VALUES = 30
 MOST_NUMBERS = 8  # With more, a column of numbers is cut into quartiles.

@@ -11,7 +11,7 @@ import numpy as np
 
 from raymorph.faces.labels import Face
 from raymorph.faces.pairing import random_places
-from raymorph.hashing import digest
+from raymorph.storage.hashing import digest
 
 MOST_GENUINE = 1000  # for one subject; more are sampled
 

@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from PIL import Image
 
+from raymorph.compute.hardware import best_device
 from raymorph.faces.main_face import SEARCH_SIDES, Detector, Face, is_same_face, search_sides
 from raymorph.faces.windows import close_up, is_large, whole_photo
-from raymorph.hardware import best_device
-from raymorph.weights import Weights
+from raymorph.pretrained.weights import Weights
 
 NO_FACE = "no upright face found"
 MAX_TILT = 30  # degrees, beyond which RetinaFace misplaces landmarks

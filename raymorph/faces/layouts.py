@@ -10,7 +10,7 @@ from raymorph.faces.names import name_key, normal_name
 from raymorph.faces.photos import photo_stem
 from raymorph.faces.subject_table import label_from_table
 from raymorph.settings import Prepare
-from raymorph.storage.places import Place, place
+from raymorph.storage.paths import Place, place
 
 
 def _frll(source: str) -> Label | str:

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raymorph import png
 from raymorph.faces.detection import DLIB_WEIGHTS
+from raymorph.storage import png
 from raymorph.views import MASTER, cut
 
 SIDE = 320  # at which a face has the 200 px that suit the predictor

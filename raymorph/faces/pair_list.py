@@ -15,7 +15,7 @@ from raymorph.sheets.cells import is_number
 from raymorph.sheets.header import Headings
 from raymorph.sheets.rows import Row
 from raymorph.sheets.sheet import Sheet
-from raymorph.storage.places import Place
+from raymorph.storage.paths import Place
 
 _PHOTO = r"(face|image|img|photo|picture|file|source|subject|name|path)*"
 _HEADINGS = Headings(

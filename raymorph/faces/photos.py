@@ -15,7 +15,7 @@ from PIL import ExifTags, Image, ImageFile
 from raymorph.errors import UserError, first_line
 from raymorph.faces.colours import to_srgb
 from raymorph.faces.containers import JPEG_SIGNATURE, PNG_SIGNATURE, TIFF_SIGNATURES, sound_png, sound_tiff, strict_jpeg
-from raymorph.storage.places import Place, names
+from raymorph.storage.paths import Place, names
 
 pi_heif.register_heif_opener()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from raymorph.errors import UserError
 from raymorph.faces.labels import SPLITS, Label
-from raymorph.hashing import digest
+from raymorph.storage.hashing import digest
 
 DEFAULT_SHARES = (65.0, 10.0, 25.0)
 FRLL_SHARES = (40.0, 20.0, 42.0)

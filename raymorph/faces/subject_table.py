@@ -15,7 +15,7 @@ from raymorph.sheets.cells import is_no_value, is_no_value_word
 from raymorph.sheets.header import Headings
 from raymorph.sheets.rows import Row
 from raymorph.sheets.sheet import Sheet
-from raymorph.storage.places import Place
+from raymorph.storage.paths import Place
 
 _NUMBERED = r"(id|no|nr|num|number|name)?"
 _HEADINGS = Headings(

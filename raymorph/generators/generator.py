@@ -8,8 +8,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from raymorph.example_faces import example_faces
-from raymorph.layers import Frozen
+from raymorph.compute.example_faces import example_faces
+from raymorph.compute.layers import Frozen
 from raymorph.views import MASTER, View
 
 

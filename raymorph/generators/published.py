@@ -10,16 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from raymorph.compute.example_faces import example_faces
+from raymorph.compute.layers import Frozen
 from raymorph.errors import UserError
-from raymorph.example_faces import example_faces
 from raymorph.generators.e4e import Encoder
 from raymorph.generators.generator import Generator, example_latents
 from raymorph.generators.stylegan2 import Synthesis
-from raymorph.layers import Frozen
-from raymorph.morphing.mipgan_losses import VGGFeatures
-from raymorph.recognition.checkpoints import Checkpoint, Port
+from raymorph.pretrained.checkpoints import Checkpoint, Port
+from raymorph.pretrained.vgg16 import VGGFeatures
+from raymorph.pretrained.weights import Weights
 from raymorph.views import MASTER
-from raymorph.weights import Weights
 
 STYLEGAN2 = Weights(
     {

@@ -8,8 +8,8 @@ from torch import nn
 from raymorph.generators import vqgan
 from raymorph.generators.generator import Generator
 from raymorph.generators.wali import Shape
-from raymorph.storage.carried import Carried
-from raymorph.tensor_files import pack, unpack
+from raymorph.storage.contents import Carried
+from raymorph.storage.tensor_files import pack, unpack
 from raymorph.views import View
 
 KINDS = {"WALI model": "WALI", "VQGAN model": "VQGAN"}

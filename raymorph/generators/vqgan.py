@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raymorph.layers import Residual, UpConv
+from raymorph.compute.layers import Residual, UpConv
 
 SEARCH_ELEMENTS = {"cpu": 1 << 19, "cuda": 1 << 26}  # distances at a time; on a CPU they should stay in its cache
 

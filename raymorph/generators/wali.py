@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raymorph.layers import Residual, UpConv
+from raymorph.compute.layers import Residual, UpConv
 
 LEAK = 0.2
 

@@ -5,13 +5,13 @@ from importlib.metadata import version
 
 from raymorph.errors import UserError
 from raymorph.faces.detection import DETECTORS, DLIB_WEIGHTS
+from raymorph.faces.media import titled
 from raymorph.generators.published import PUBLISHED
 from raymorph.mad.census import Census
 from raymorph.mad.selection import Selection
-from raymorph.media import titled
+from raymorph.metrics.tables import Table
 from raymorph.morphing.methods import METHODS
 from raymorph.recognition.catalog import BUILT_IN
-from raymorph.report.tables import Table
 from raymorph.settings import Export
 from raymorph.workspace.runs import IMPORTED
 

@@ -13,7 +13,7 @@ from raymorph.mad.exported import BONA_FIDE
 from raymorph.mad.grey import grey_images
 from raymorph.mad.selection import select
 from raymorph.settings import Chosen
-from raymorph.storage.places import Location, Place
+from raymorph.storage.paths import Location, Place
 from raymorph.validation import checked
 from raymorph.views import MASTER, View
 from raymorph.workspace.tables import read_range

@@ -11,9 +11,9 @@ import torchvision
 from PIL import Image
 from torch import Tensor, nn
 
-from raymorph import png
-from raymorph.hardware import best_device, computing_in, resolve_precision
-from raymorph.weights import Weights
+from raymorph.compute.hardware import best_device, computing_in, resolve_precision
+from raymorph.pretrained.weights import Weights
+from raymorph.storage import png
 
 DESCRIPTIONS = {
     "lbp": "an SVM on local binary patterns of a single image",

@@ -17,7 +17,7 @@ from raymorph.faces.labels import SPLITS
 from raymorph.mad.exported import Entry
 from raymorph.storage import files
 from raymorph.storage.locks import lock_at
-from raymorph.storage.places import Place, fetched, is_empty, names
+from raymorph.storage.paths import Place, fetched, is_empty, names
 
 FORMAT = 2  # Raise it when the same settings give other files, so that an export is never finished by two releases.
 RECORD = "export.json"

@@ -11,11 +11,10 @@ from typing import Any, TextIO
 
 from PIL import ExifTags, Image
 
-from raymorph import png
-from raymorph.report.tables import as_text
+from raymorph.metrics.tables import as_text
 from raymorph.settings import Export
-from raymorph.storage import files
-from raymorph.storage.places import Place
+from raymorph.storage import files, png
+from raymorph.storage.paths import Place
 
 BONA_FIDE, ATTACK, LIVE = "bonafide", "attack", "live"
 TEXT_COLUMNS = ("id", "label", "split", "method", "run", "pair_set")

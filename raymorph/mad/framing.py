@@ -8,9 +8,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from raymorph import png
 from raymorph.errors import UserError
-from raymorph.media import passport_size, through
+from raymorph.faces.media import passport_size, through
+from raymorph.storage import png
 from raymorph.views import MASTER, View, resampler
 from raymorph.workspace.runs import Run
 

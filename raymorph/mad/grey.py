@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from raymorph import png
 from raymorph.faces.labels import Face
-from raymorph.hashing import digest
 from raymorph.mad.selection import Selection
-from raymorph.storage.places import fetched
+from raymorph.storage import png
+from raymorph.storage.hashing import digest
+from raymorph.storage.paths import fetched
 from raymorph.workspace.tables import read_where
 from raymorph.workspace.workspace import Workspace
 

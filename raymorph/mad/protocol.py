@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from raymorph.errors import UserError
 from raymorph.faces.labels import Face
-from raymorph.hashing import digest
 from raymorph.mad.exported import BONA_FIDE
 from raymorph.mad.selection import Selection
+from raymorph.storage.hashing import digest
 from raymorph.views import MASTER, View
 from raymorph.workspace.runs import Run
 

@@ -14,7 +14,7 @@ from raymorph.faces.names import normal_name
 from raymorph.mad.framing import Framing, shared_framing
 from raymorph.mad.run_names import readable_names
 from raymorph.settings import Chosen
-from raymorph.storage.places import fetched
+from raymorph.storage.paths import fetched
 from raymorph.workspace.finished import Finished, finished_runs
 from raymorph.workspace.runs import Run, Shard
 from raymorph.workspace.tables import read_table

@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from raymorph import png
-from raymorph.hardware import now
-from raymorph.layers import Frozen
+from raymorph.compute.hardware import now
+from raymorph.compute.layers import Frozen
 from raymorph.morphing.method import Inverted
 from raymorph.morphing.two_phase import TwoPhase
+from raymorph.storage import png
 
 SIDE = 20
 """The faces are groups of this many. Each is paired with all of the next group, so it is in 20 pairs."""

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from raymorph.compute.layers import Frozen
 from raymorph.generators.generator import Generator
-from raymorph.layers import Frozen
 from raymorph.morphing import mipgan_losses as terms
 from raymorph.morphing.method import Inverted, Recipe
 from raymorph.morphing.optimiser import Adam, Rule

@@ -9,14 +9,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from raymorph.compute.cuda_graphs import Replayed
+from raymorph.compute.layers import Frozen
 from raymorph.generators.generator import Generator
-from raymorph.layers import Frozen
 from raymorph.morphing.colours import recoloured
 from raymorph.morphing.method import Inverted, Method, Recipe, lerp
 from raymorph.morphing.optimiser import LBFGS, Adam, Objective, Rule, minimise
 from raymorph.morphing.whitening import whitening
 from raymorph.recognition.system import System, worst_case
-from raymorph.replay import Replayed
 from raymorph.views import MASTER, View, cut
 
 ADAM_RATE = 0.05

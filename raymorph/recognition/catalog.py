@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 
 from raymorph.errors import UserError, suggest
-from raymorph.hashing import digest
-from raymorph.plugins import fingerprint, is_plugin
+from raymorph.pretrained.plugins import fingerprint, is_plugin
+from raymorph.pretrained.weights import Weights, weights_folder
 from raymorph.recognition import (
     dlib_resnet,
     facenet,
@@ -24,9 +24,9 @@ from raymorph.recognition import (
 )
 from raymorph.recognition.examination import check_embeddings, is_changed_by_blind_rewrite, is_differentiable
 from raymorph.recognition.system import Description, System, example_inputs
-from raymorph.storage.carried import Carried
-from raymorph.storage.places import Place, names
-from raymorph.weights import Weights, weights_folder
+from raymorph.storage.contents import Carried
+from raymorph.storage.hashing import digest
+from raymorph.storage.paths import Place, names
 
 Loader = Callable[[Path, Description], System]
 

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from raymorph.pretrained.weights import Weights
 from raymorph.recognition.system import Description, System
 from raymorph.views import DLIB_CHIP
-from raymorph.weights import Weights
 
 WEIGHTS = Weights(
     {"dlib_face_recognition_resnet_model_v1.dat": "55533b28a95800a551ba546ba62fe69625c7e95a7061c338adffead08719da30"},

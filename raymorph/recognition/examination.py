@@ -4,10 +4,10 @@ from functools import partial
 
 import torch
 
-from raymorph.equivalence import response
+from raymorph.compute.equivalence import response
+from raymorph.compute.example_faces import example_faces
+from raymorph.compute.layers import Frozen, rewrite
 from raymorph.errors import UserError, first_line
-from raymorph.example_faces import example_faces
-from raymorph.layers import Frozen, rewrite
 from raymorph.recognition.system import System
 from raymorph.views import MASTER
 

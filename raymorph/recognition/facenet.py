@@ -5,11 +5,11 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from raymorph.recognition.checkpoints import Checkpoint, Port, weighted_layers
+from raymorph.pretrained.checkpoints import Checkpoint, Port, weighted_layers
+from raymorph.pretrained.weights import Weights
 from raymorph.recognition.stretch import Stretch
 from raymorph.recognition.system import Description, System
 from raymorph.views import View
-from raymorph.weights import Weights
 
 WEIGHTS = Weights(
     {"facenet.pt": None},

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from raymorph.recognition.checkpoints import Checkpoint, Port
+from raymorph.pretrained.checkpoints import Checkpoint, Port
 
 BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 14, 3), 100: (3, 13, 30, 3)}
 """The blocks in each of the four stages, by depth."""

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from raymorph.recognition.checkpoints import Checkpoint
+from raymorph.pretrained.checkpoints import Checkpoint
+from raymorph.pretrained.weights import Weights
 from raymorph.recognition.iresnet import Variant
 from raymorph.recognition.system import Description, System
 from raymorph.views import ARCFACE
-from raymorph.weights import Weights
 
 RGB = Description(size=112, view=ARCFACE, mean=(127.5, 127.5, 127.5), std=(127.5, 127.5, 127.5))
 BGR = replace(RGB, channels="bgr")

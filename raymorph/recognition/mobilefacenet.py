@@ -5,9 +5,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from raymorph.pretrained.weights import Weights
 from raymorph.recognition.system import Description, System
 from raymorph.views import ARCFACE
-from raymorph.weights import Weights
 
 WEIGHTS = Weights(
     {"mobilefacenet.pt": "90a00ba1d8b0b688af3deb731ed53dca582e6106805d1bc3cfdef55f570493f4"},

@@ -19,8 +19,8 @@ from torch import Tensor, nn
 from raymorph.errors import UserError, first_line
 from raymorph.recognition.onnx_graph_runtime import RuntimeNetwork
 from raymorph.recognition.onnx_input import InputLayout, remove_spare_inputs
-from raymorph.storage.carried import Carried
-from raymorph.storage.places import Place
+from raymorph.storage.contents import Carried
+from raymorph.storage.paths import Place
 
 CONVERTER_OPSET = 17  # the newest that onnx2torch knows
 TOLERANCE = 1e-3  # as a share of an embedding's largest number

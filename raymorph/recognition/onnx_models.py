@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Literal
 
 from raymorph.errors import UserError
+from raymorph.pretrained.weights import Weights
 from raymorph.recognition.system import Channels, Comparator, Description, System, example_inputs
 from raymorph.settings import Positive, strict
-from raymorph.storage.places import Place
+from raymorph.storage.paths import Place
 from raymorph.views import ARCFACE, DLIB_CHIP, View
-from raymorph.weights import Weights
 
 SFACE_WEIGHTS = Weights(
     {

@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from raymorph import plugins
 from raymorph.errors import UserError
+from raymorph.pretrained import plugins
 from raymorph.recognition.system import Description, System
 
 

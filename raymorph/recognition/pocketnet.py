@@ -6,10 +6,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from raymorph.recognition.checkpoints import Checkpoint, Port, weighted_layers
+from raymorph.pretrained.checkpoints import Checkpoint, Port, weighted_layers
+from raymorph.pretrained.weights import Weights
 from raymorph.recognition.system import Description, System
 from raymorph.views import ARCFACE
-from raymorph.weights import Weights
 
 WEIGHTS = Weights(
     {"pocketnet.pth": None},

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raymorph.example_faces import example_faces
-from raymorph.layers import Frozen
+from raymorph.compute.example_faces import example_faces
+from raymorph.compute.layers import Frozen
 from raymorph.views import View, cut
 
 Comparator = Literal["cosine", "euclidean"]

@@ -6,11 +6,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from raymorph.media import titled
+from raymorph.faces.media import titled
+from raymorph.metrics.tables import Table
 from raymorph.report.plots import det_curves, distributions
-from raymorph.report.tables import Table
 from raymorph.storage import files
-from raymorph.storage.places import Place, names
+from raymorph.storage.paths import Place, names
 
 ORDER = ("summary", "detector", "runs")
 

@@ -10,7 +10,7 @@ from raymorph.scores.numbers import ScoreSheet, stands_for_score
 from raymorph.sheets.cells import is_number
 from raymorph.sheets.header import Headings
 from raymorph.sheets.rows import Row
-from raymorph.storage.places import Place
+from raymorph.storage.paths import Place
 
 _ID = re.compile(r"(?:.*[/\\_])?([0-9a-f]{20})(?:\.\w+)?", re.IGNORECASE)
 _LIVE = re.compile(r"live_[0-9a-f]{20}", re.IGNORECASE)

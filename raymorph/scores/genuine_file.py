@@ -7,7 +7,7 @@ from raymorph.faces.subject_cells import SubjectCells
 from raymorph.scores.numbers import ScoreSheet, stands_for_score
 from raymorph.scores.thresholds import Threshold
 from raymorph.sheets.header import Headings
-from raymorph.storage.places import Place
+from raymorph.storage.paths import Place
 
 _HEADINGS = Headings(
     {"subject": r".*subj.*", "sample": r".*sample.*", "score": r".*(score|similarity|distance)"},

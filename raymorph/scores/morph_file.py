@@ -14,7 +14,7 @@ from raymorph.scores.thresholds import Threshold
 from raymorph.sheets.cells import as_number, is_number
 from raymorph.sheets.header import Headings, bare_heading
 from raymorph.sheets.rows import Row
-from raymorph.storage.places import Place
+from raymorph.storage.paths import Place
 
 _HEADINGS = Headings(
     {

@@ -15,7 +15,7 @@ from raymorph.sheets.cells import (
 from raymorph.sheets.header import Headings
 from raymorph.sheets.rows import Row
 from raymorph.sheets.sheet import Sheet
-from raymorph.storage.places import Place
+from raymorph.storage.paths import Place
 
 NOT_ACQUIRED = {"", "nan", "na", "n/a", "fta"}
 

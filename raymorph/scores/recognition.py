@@ -12,7 +12,7 @@ from raymorph.faces.subject_cells import SubjectCells
 from raymorph.metrics.intervals import NOBODY
 from raymorph.scores.morph_file import Entry, read_morph_file
 from raymorph.scores.thresholds import Threshold
-from raymorph.storage.places import Place, names
+from raymorph.storage.paths import Place, names
 
 MOST_EMPTY_SCORES = 50_000_000
 """The limit for the padding that gives every morph of a system as many subjects and scores as the largest."""

@@ -9,7 +9,7 @@ from raymorph.faces.names import name_key
 from raymorph.scores.numbers import NOT_ACQUIRED, ScoreSheet
 from raymorph.sheets.documents import load_json
 from raymorph.sheets.rows import Row
-from raymorph.storage.places import Place
+from raymorph.storage.paths import Place
 
 _FORM = '{"SYSTEM": [0.5, true]}, with false for a distance'
 _ROUNDING = 1e-4  # One minus a cosine can fall this far below zero.

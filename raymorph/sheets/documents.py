@@ -9,7 +9,7 @@ import yaml
 
 from raymorph.errors import UserError, first_line
 from raymorph.sheets.text import read_text
-from raymorph.storage.places import Place
+from raymorph.storage.paths import Place
 
 MOST_LEVELS = 20
 MOST_VALUES = 10_000

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from raymorph.errors import UserError
 from raymorph.sheets.text import read_lines
-from raymorph.storage.places import Place
+from raymorph.storage.paths import Place
 
 SEPARATORS = "\t;,|"
 MOST_CELLS = 2000

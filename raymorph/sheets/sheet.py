@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from raymorph.errors import UserError
 from raymorph.sheets.header import Headings, bare_heading, find_header
 from raymorph.sheets.rows import SAMPLED_ROWS, Row, read_rows
-from raymorph.storage.places import Place
+from raymorph.storage.paths import Place
 
 _INDEX_HEADING = re.compile(r"|unnamed\d+|index|idx|level\d|row|no|nr")
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from raymorph.errors import UserError
-from raymorph.storage.places import Place
+from raymorph.storage.paths import Place
 
 MOST_CHARACTERS = 100_000
 """The limit for a line of a table, and for a whole YAML or JSON file."""

@@ -9,11 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from raymorph import png
+from raymorph.compute.hardware import best_device, device_name, now, resolve_precision, tune_process
 from raymorph.errors import UserError
 from raymorph.faces.detection import Hog
 from raymorph.faces.labels import Face
-from raymorph.hardware import best_device, device_name, now, resolve_precision, tune_process
 from raymorph.morphing.benchmark import (
     SIDE,
     Pairs,
@@ -33,9 +32,10 @@ from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import find_system, installed_names
 from raymorph.recognition.system import System, similarity
 from raymorph.settings import Bench, Generate
-from raymorph.stages.generate_setup import set_up
+from raymorph.stages.generate.setup import set_up
 from raymorph.stages.progress import progress_bar
-from raymorph.storage.places import Location
+from raymorph.storage import png
+from raymorph.storage.paths import Location
 from raymorph.validation import checked
 from raymorph.views import MASTER
 from raymorph.workspace.workspace import Workspace

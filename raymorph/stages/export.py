@@ -8,9 +8,8 @@ from typing import Any
 
 from PIL import Image
 
-from raymorph import png
 from raymorph.faces.labels import SPLITS, Face
-from raymorph.hashing import digest
+from raymorph.faces.media import titled
 from raymorph.mad.census import Census
 from raymorph.mad.data_card import data_card, terms
 from raymorph.mad.export_folder import FORMAT, ExportFolder
@@ -29,14 +28,14 @@ from raymorph.mad.exported import (
 from raymorph.mad.framing import Framing
 from raymorph.mad.grey import GreyImages, colourfulness, grey_images
 from raymorph.mad.selection import Selection, select
-from raymorph.media import titled
 from raymorph.presets import PRESETS
 from raymorph.settings import Export
-from raymorph.stages.attempts import Attempt
+from raymorph.stages.cluster.attempts import Attempt
+from raymorph.stages.cluster.shards import chunks, run_shards
 from raymorph.stages.progress import Outcome, counted, note
-from raymorph.stages.shards import chunks, run_shards
-from raymorph.storage import files
-from raymorph.storage.places import Location, place
+from raymorph.storage import files, png
+from raymorph.storage.hashing import digest
+from raymorph.storage.paths import Location, place
 from raymorph.validation import checked
 from raymorph.views import MASTER, View
 from raymorph.workspace.tables import read_table

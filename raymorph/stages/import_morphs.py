@@ -7,23 +7,23 @@ from functools import partial
 
 from PIL import Image
 
-from raymorph import png
 from raymorph.errors import UserError
 from raymorph.faces.alignment import Aligner
 from raymorph.faces.pair_list import Pair, read_pair_list
 from raymorph.faces.photos import Unusable, list_folder
-from raymorph.hashing import digest, file_sha256
 from raymorph.mad.exported import BONA_FIDE
 from raymorph.morphing.methods import METHODS
 from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import find_systems
 from raymorph.settings import Import
-from raymorph.stages.attempts import Attempt, Batcher, Failed
 from raymorph.stages.cluster import cluster, this_node
-from raymorph.stages.crops import BATCH, read_from
+from raymorph.stages.cluster.attempts import Attempt, Batcher, Failed
+from raymorph.stages.cluster.shards import run_shards
+from raymorph.stages.prepare.crops import BATCH, read_from
 from raymorph.stages.progress import Outcome, counted, note
-from raymorph.stages.shards import run_shards
-from raymorph.storage.places import Location, Place, fetched, place
+from raymorph.storage import png
+from raymorph.storage.hashing import digest, file_sha256
+from raymorph.storage.paths import Location, Place, fetched, place
 from raymorph.validation import checked, plain_name
 from raymorph.views import MASTER
 from raymorph.workspace import inventory, morphs

@@ -16,9 +16,9 @@ from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import find_system
 from raymorph.settings import Pairs
 from raymorph.stages.embeddings import face_embeddings
+from raymorph.stages.embeddings.reading import Reading
 from raymorph.stages.progress import Outcome, counted, note
-from raymorph.stages.reading import Reading
-from raymorph.storage.places import Location, place
+from raymorph.storage.paths import Location, place
 from raymorph.validation import checked
 from raymorph.workspace.models import finished_models
 from raymorph.workspace.pair_sets import extend, home_for

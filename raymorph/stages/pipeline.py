@@ -21,7 +21,7 @@ from raymorph.stages.pairs import pairs
 from raymorph.stages.prepare import prepare
 from raymorph.stages.progress import Outcome, note
 from raymorph.stages.train import train
-from raymorph.storage.places import Location
+from raymorph.storage.paths import Location
 from raymorph.validation import checked
 from raymorph.workspace.workspace import preset_of
 

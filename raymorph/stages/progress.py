@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from raymorph.storage.places import Location, Place
+from raymorph.storage.paths import Location, Place
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from typing import Any
 from raymorph.errors import UserError
 from raymorph.metrics.genuine import WITHHELD, recognises, why_withheld
 from raymorph.metrics.intervals import Estimate, Resamples
+from raymorph.metrics.tables import TITLES, Cell, Table
 from raymorph.metrics.thresholds import fnmr
 from raymorph.metrics.vulnerability import Figure, Rates, outcomes
-from raymorph.report.tables import TITLES, Cell, Table
 from raymorph.scores.genuine_file import read_genuine
 from raymorph.scores.recognition import find_file, read_attempts
 from raymorph.scores.thresholds import read_thresholds
 from raymorph.stages.progress import note
-from raymorph.storage.places import Location, place
+from raymorph.storage.paths import Location, place
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ from urllib.request import urlopen
 from raymorph.errors import UserError, first_line, suggest
 from raymorph.faces.detection import DETECTORS
 from raymorph.generators.published import PUBLISHED
-from raymorph.hashing import file_sha256
 from raymorph.mad.detectors import RESNET18, load_resnet18
+from raymorph.pretrained.weights import Weights, weights_folder
 from raymorph.recognition.catalog import BUILT_IN, installed_names
 from raymorph.stages.progress import progress_bar
-from raymorph.storage.carried import Carried
+from raymorph.storage.contents import Carried
 from raymorph.storage.files import put_once
-from raymorph.storage.places import Location, place
-from raymorph.weights import Weights, weights_folder
+from raymorph.storage.hashing import file_sha256
+from raymorph.storage.paths import Location, place
 
 PATIENCE = 60.0  # seconds of silence from a server
 

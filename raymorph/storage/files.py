@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from raymorph.errors import Damaged, DiskError, cause_and_remedy
-from raymorph.storage.places import Place, names
+from raymorph.storage.paths import Place, names
 from raymorph.storage.s3 import S3Path
 
 # How file systems without hard links, such as exFAT and many network mounts, refuse one.

@@ -11,7 +11,7 @@ from typing import Protocol
 from filelock import FileLock, Timeout
 
 from raymorph.storage.files import explaining_disk_errors
-from raymorph.storage.places import Place
+from raymorph.storage.paths import Place
 from raymorph.storage.s3 import FIRST_PATIENCE, S3Path, StorageError
 
 BEAT = 3.0  # seconds between a holder's renewals

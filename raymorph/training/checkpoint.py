@@ -2,8 +2,8 @@
 
 import torch
 
-from raymorph.storage.carried import Carried
-from raymorph.tensor_files import pack, unpack
+from raymorph.storage.contents import Carried
+from raymorph.storage.tensor_files import pack, unpack
 from raymorph.training.learner import Diverged, Learner
 
 KINDS = ("WALI checkpoint", "VQGAN checkpoint")

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from raymorph.compute.hardware import resolve_precision
 from raymorph.errors import UserError
-from raymorph.hardware import resolve_precision
 from raymorph.settings import Train, Vqgan
 from raymorph.training import muon
 from raymorph.training.replicas import Replicas

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from raymorph.compute.hardware import computing_in
 from raymorph.generators.snapshot import snapshot_bytes
 from raymorph.generators.wali import Critic, Shape
-from raymorph.hardware import computing_in
 from raymorph.recognition.system import System, dissimilarity, worst_case
 from raymorph.settings import Train
 from raymorph.training.batches import Batch, Batches

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from raymorph.compute.hardware import computing_in
 from raymorph.generators.snapshot import vqgan_bytes
 from raymorph.generators.vqgan import Shape, networks, patch_critic
-from raymorph.hardware import computing_in
 from raymorph.settings import Vqgan
 from raymorph.training.batches import Patches
 from raymorph.training.learner import Learner

@@ -6,10 +6,10 @@ from functools import partial
 from raymorph.errors import Damaged
 from raymorph.faces.labels import Face
 from raymorph.generators import snapshot
-from raymorph.hashing import file_sha256
-from raymorph.storage.carried import Carried
-from raymorph.storage.places import fetched
-from raymorph.tensor_files import unpack
+from raymorph.storage.contents import Carried
+from raymorph.storage.hashing import file_sha256
+from raymorph.storage.paths import fetched
+from raymorph.storage.tensor_files import unpack
 from raymorph.training import checkpoint
 from raymorph.workspace.inventory import TABLES, Entry
 from raymorph.workspace.models import CHECKPOINT_FILE, MODEL_FILE, TRAINING_FILE

@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from raymorph.errors import Damaged
-from raymorph.hashing import file_sha256
 from raymorph.storage import files
-from raymorph.storage.places import fetched, names
+from raymorph.storage.hashing import file_sha256
+from raymorph.storage.paths import fetched, names
 from raymorph.workspace.records import fields_of, read_record
 from raymorph.workspace.tables import INVENTORY, SCHEMAS, parquet_bytes, read_checked
 from raymorph.workspace.workspace import INVENTORY_FILE, MARKER, Workspace

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from raymorph.errors import UserError
 from raymorph.faces.labels import Face, Stored
-from raymorph.hashing import digest
 from raymorph.storage.files import put_once
+from raymorph.storage.hashing import digest
 from raymorph.workspace import inventory
 from raymorph.workspace.tables import LATENTS, matrix, parquet_bytes, read_table
 from raymorph.workspace.workspace import Workspace

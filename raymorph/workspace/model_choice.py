@@ -10,10 +10,10 @@ from raymorph.errors import UserError, suggest
 from raymorph.generators.generator import Generator
 from raymorph.generators.published import PUBLISHED
 from raymorph.generators.snapshot import Latent, load_snapshot
-from raymorph.hashing import digest
-from raymorph.plugins import built, fingerprint, is_plugin
-from raymorph.storage.carried import Carried
-from raymorph.storage.places import Place, place
+from raymorph.pretrained.plugins import built, fingerprint, is_plugin
+from raymorph.storage.contents import Carried
+from raymorph.storage.hashing import digest
+from raymorph.storage.paths import Place, place
 from raymorph.workspace import inventory
 from raymorph.workspace.models import MODEL_FILE, finished_models
 from raymorph.workspace.workspace import Workspace

@@ -1,6 +1,6 @@
 """Where a workspace keeps its trained models."""
 
-from raymorph.storage.places import Place, names
+from raymorph.storage.paths import Place, names
 from raymorph.workspace.workspace import Workspace
 
 MODEL_FILE = "model.safetensors"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from raymorph.errors import Damaged
 from raymorph.storage import files
-from raymorph.storage.places import fetched
+from raymorph.storage.paths import fetched
 from raymorph.workspace import inventory
 from raymorph.workspace.runs import Shard
 from raymorph.workspace.tables import FAILURES, MORPHS, parquet_bytes, read_footer, read_table

@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from raymorph.errors import Damaged, UserError, suggest
-from raymorph.hashing import digest
 from raymorph.storage.files import put_once
-from raymorph.storage.places import Place, fetched, names
+from raymorph.storage.hashing import digest
+from raymorph.storage.paths import Place, fetched, names
 from raymorph.workspace import inventory
 from raymorph.workspace.pair_spool import PairRow, PairSpool
 from raymorph.workspace.records import read_record

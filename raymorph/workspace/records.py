@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from raymorph.errors import Damaged
-from raymorph.storage.places import Place
+from raymorph.storage.paths import Place
 
 REPAIR = "restore it, or run raymorph verify --repair"
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 from raymorph.errors import Damaged
 from raymorph.faces.labels import Face
-from raymorph.hashing import digest
 from raymorph.storage import files
-from raymorph.storage.places import names
+from raymorph.storage.hashing import digest
+from raymorph.storage.paths import names
 from raymorph.workspace.records import read_record
 from raymorph.workspace.tables import SPLITS, parquet_bytes, read_table
 from raymorph.workspace.workspace import Workspace

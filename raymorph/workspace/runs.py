@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from raymorph.errors import Damaged, UserError
-from raymorph.hashing import digest
 from raymorph.storage.files import json_bytes, put_once
-from raymorph.storage.places import Place, fetched, names
+from raymorph.storage.hashing import digest
+from raymorph.storage.paths import Place, fetched, names
 from raymorph.workspace import inventory
 from raymorph.workspace.pair_sets import PairSet, Segment, segment_part, segment_stem
 from raymorph.workspace.records import REPAIR, read_record

@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from raymorph.errors import Damaged
-from raymorph.hashing import digest
 from raymorph.settings import SWEPT
 from raymorph.storage.files import json_bytes, replace
-from raymorph.storage.places import Place, fetched, names
+from raymorph.storage.hashing import digest
+from raymorph.storage.paths import Place, fetched, names
 from raymorph.validation import read_yaml
 from raymorph.workspace.records import REPAIR, read_record
 from raymorph.workspace.tables import TRIALS, parquet_bytes

@@ -9,7 +9,7 @@ import pyarrow as pa
 from raymorph.errors import Damaged, UserError
 from raymorph.faces.labels import Face
 from raymorph.faces.names import normal_name
-from raymorph.hashing import digest
+from raymorph.storage.hashing import digest
 from raymorph.workspace.pair_sets import PairSet
 from raymorph.workspace.pair_spool import pair_spool
 from raymorph.workspace.problems import Problem, damage

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from raymorph.errors import Damaged, first_line
 from raymorph.settings import SWEPT
-from raymorph.storage.places import Place
+from raymorph.storage.paths import Place
 
 _CHECKSUM, _BLANK = b"raymorph.sha256", b"0" * 64
 _READ_AHEAD = 1 << 15  # Neighbouring small columns come in one request.

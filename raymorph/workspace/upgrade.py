@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from raymorph.faces.splits import deal
-from raymorph.hashing import digest
+from raymorph.storage.hashing import digest
 from raymorph.workspace.inventory import EVERYTHING, add_new_files, start_inventory
 from raymorph.workspace.roster import rebuild_rosters
 from raymorph.workspace.workspace import MARKER, Workspace

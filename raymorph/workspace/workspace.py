@@ -15,11 +15,11 @@ import pyarrow as pa
 
 from raymorph.errors import Damaged, UserError
 from raymorph.faces.labels import Face, Stored
-from raymorph.hashing import digest
 from raymorph.presets import DEFAULT_PRESET, PRESETS
 from raymorph.storage.files import json_bytes, replace
+from raymorph.storage.hashing import digest
 from raymorph.storage.locks import lock_at
-from raymorph.storage.places import Location, Place, fetched, is_empty, names, place
+from raymorph.storage.paths import Location, Place, fetched, is_empty, names, place
 from raymorph.workspace.records import REPAIR, read_record
 from raymorph.workspace.tables import read_table, read_where
 

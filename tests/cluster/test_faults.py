@@ -13,8 +13,8 @@ from raymorph.settings import Evaluate, Verify
 from raymorph.stages.generate import generate
 from raymorph.stages.pairs import pairs
 from raymorph.stages.verify import verify
-from raymorph.storage.carried import Carried
-from raymorph.storage.places import names
+from raymorph.storage.contents import Carried
+from raymorph.storage.paths import names
 from tests.tiny import TINY, contents, copy, table
 
 COUNT = 120

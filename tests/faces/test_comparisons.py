@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from raymorph.faces import comparisons
 from raymorph.faces.labels import ROLES, Face
-from raymorph.hashing import digest
+from raymorph.storage.hashing import digest
 
 PHOTOS = st.lists(
     st.tuples(st.sampled_from("ab"), st.sampled_from(ROLES), st.sampled_from([None, "May", "June"])), max_size=24

@@ -14,8 +14,8 @@ from raymorph.faces.identities import check_subject, distance_to_others, find_al
 from raymorph.faces.neighbours import nearest
 from raymorph.faces.photos import read_photo
 from raymorph.recognition.catalog import find_system
-from raymorph.stages.crops import cropped
-from raymorph.stages.reading import scorer
+from raymorph.stages.embeddings.reading import scorer
+from raymorph.stages.prepare.crops import cropped
 from tests.tiny import TINY
 
 

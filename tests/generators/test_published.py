@@ -6,7 +6,8 @@ from safetensors.torch import save_file
 
 from raymorph.errors import UserError
 from raymorph.generators.published import PUBLISHED, VQ_CONFIG, load_stylegan2, load_vgg16, load_vq_f4
-from raymorph.morphing.mipgan_losses import VGGFeatures, perceptual
+from raymorph.morphing.mipgan_losses import perceptual
+from raymorph.pretrained.vgg16 import VGGFeatures
 from tests.generators.test_stylegan2 import digest, pictures, seeded, shapes, some, usual, write_e4e
 
 

@@ -6,8 +6,8 @@ from raymorph.errors import UserError
 from raymorph.generators.snapshot import load_snapshot, snapshot_bytes
 from raymorph.generators.wali import Critic, Decoder, Shape
 from raymorph.settings import Train
-from raymorph.storage.carried import Carried
-from raymorph.tensor_files import pack
+from raymorph.storage.contents import Carried
+from raymorph.storage.tensor_files import pack
 from raymorph.views import TIGHT
 from tests import tiny
 

@@ -7,10 +7,9 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from raymorph import png
-from raymorph.hashing import digest
 from raymorph.settings import Prepare
-from raymorph.storage import files
+from raymorph.storage import files, png
+from raymorph.storage.hashing import digest
 from raymorph.views import MASTER
 from raymorph.workspace import morphs
 from raymorph.workspace.inventory import start_inventory

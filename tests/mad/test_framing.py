@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from raymorph import png
 from raymorph.errors import UserError
 from raymorph.mad.framing import shared_framing
+from raymorph.storage import png
 from raymorph.views import MASTER, TIGHT, cut
 
 

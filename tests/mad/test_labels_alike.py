@@ -10,13 +10,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from raymorph import png
 from raymorph.mad.dataset import MorphDataset
 from raymorph.mad.grey import GREY_TOLERANCE, colourfulness
 from raymorph.settings import Detect, Export
-from raymorph.stages import detect_workers
-from raymorph.stages.detect import detect
+from raymorph.stages.detect import detect, workers
 from raymorph.stages.export import export
+from raymorph.storage import png
 from tests.mad.drawn import add_morphs, add_people, imported_run, is_grey, manifest_of, picture, run_of
 from tests.tiny import table
 
@@ -64,8 +63,8 @@ def test_detectors_get_grey_morphs_and_never_the_stored_scores_of_coloured_ones(
     for split in ("train", "test"):
         add_morphs(drawn, run_of("wali"), add_people(drawn, "grey", split, 3, grey_count=3))
     seen_grey = []
-    texture = detect_workers.texture
-    monkeypatch.setattr(detect_workers, "texture", lambda image: seen_grey.append(is_grey(image)) or texture(image))
+    texture = workers.texture
+    monkeypatch.setattr(workers, "texture", lambda image: seen_grey.append(is_grey(image)) or texture(image))
 
     with monkeypatch.context() as patch:
         patch.setattr("raymorph.mad.grey.GREY_TOLERANCE", -1)  # No photo counts as grey.
@@ -102,13 +101,13 @@ def test_a_method_is_learned_and_tested_beside_photos_of_its_own_collections(dra
         add_morphs(drawn, run_of("wali"), add_people(drawn, "A", split, 3))
         add_morphs(drawn, run_of("morcode"), add_people(drawn, "B", split, 4))
     photos_learned = []
-    svm_scores = detect_workers.svm_scores
+    svm_scores = workers.svm_scores
 
     def counting(train, is_morph, test):
         photos_learned.append(int((~is_morph).sum()))
         return svm_scores(train, is_morph, test)
 
-    monkeypatch.setattr(detect_workers, "svm_scores", counting)
+    monkeypatch.setattr(workers, "svm_scores", counting)
     detect(drawn.root, LBP)
     assert photos_learned == [4, 3, 7, 7]  # morcode, wali, both, and the control
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from raymorph.compute.layers import Frozen
 from raymorph.errors import UserError
-from raymorph.layers import Frozen
 from raymorph.morphing import mipgan_losses as terms
 from raymorph.morphing.colours import colours_of, recoloured
 from raymorph.morphing.landmark import Landmark

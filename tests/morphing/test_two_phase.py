@@ -4,12 +4,12 @@ from dataclasses import replace
 import pytest
 import torch
 
-from raymorph import png
 from raymorph.morphing.benchmark import SIDE, Timed, matmul_share, paired, time_paper
 from raymorph.morphing.method import Recipe
 from raymorph.morphing.methods import recorded
 from raymorph.morphing.two_phase import TwoPhase
 from raymorph.presets import PRESETS
+from raymorph.storage import png
 from raymorph.views import MASTER, TIGHT, cut
 from tests import tiny
 
@@ -87,7 +87,7 @@ def test_a_face_blended_with_itself_is_finite():
 
 
 def test_the_search_never_reads_a_value_back_from_its_device(monkeypatch):
-    monkeypatch.setattr("raymorph.layers.computing_in", lambda *_: nullcontext())
+    monkeypatch.setattr("raymorph.compute.layers.computing_in", lambda *_: nullcontext())
     method, meta = make("fast", passes=3, pull=10, whiten=True), torch.device("meta")  # It holds no values.
     for network in (method.search_decode, *method.search_systems, method.generator, *method.systems):
         network.to(meta)

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from raymorph import png
 from raymorph.errors import UserError
 from raymorph.faces.alignment import align
 from raymorph.faces.detection import DLIB_WEIGHTS, Dlib
@@ -15,6 +14,7 @@ from raymorph.faces.photos import list_folder, read_photo
 from raymorph.recognition import dlib_resnet
 from raymorph.recognition.catalog import find_system, find_weighted, installed_names
 from raymorph.recognition.system import similarity
+from raymorph.storage import png
 from raymorph.views import DLIB_CHIP, MASTER, cut
 
 

@@ -8,9 +8,9 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 
 from raymorph.errors import UserError
-from raymorph.hashing import digest
 from raymorph.recognition.catalog import find_system, find_weighted, load_weighted
-from raymorph.stages.reading import scorer
+from raymorph.stages.embeddings.reading import scorer
+from raymorph.storage.hashing import digest
 from raymorph.views import ARCFACE
 from tests import tiny
 

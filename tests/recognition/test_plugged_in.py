@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from raymorph.errors import UserError
-from raymorph.hashing import digest
 from raymorph.recognition.catalog import find_system, find_systems, find_weighted, named_numbers
-from raymorph.stages.reading import scorer
+from raymorph.stages.embeddings.reading import scorer
+from raymorph.storage.hashing import digest
 from raymorph.views import MASTER
 from tests import tiny
 

@@ -2,7 +2,7 @@ import base64
 from dataclasses import replace
 
 from raymorph.stages.evaluate import evaluate
-from raymorph.stages.gathering import EXAMPLES
+from raymorph.stages.evaluate.aggregation import EXAMPLES
 from tests.example import write
 from tests.tiny import MARKUP, TINY, table
 
@@ -26,7 +26,7 @@ def test_the_report_is_one_file_with_tables_plots_and_pictures(finished, browser
 
 
 def test_names_with_markup_stay_text(workspace, browser, tmp_path, monkeypatch):
-    monkeypatch.setattr("raymorph.stages.gathering.EXAMPLES", 15)
+    monkeypatch.setattr("raymorph.stages.evaluate.aggregation.EXAMPLES", 15)
     faces = table(workspace, "faces")
     sources = {face["subject"]: face["source"] for face in faces if face["split"] == "test"}
     assert f"people/{MARKUP}" in sources

@@ -10,7 +10,7 @@ import pytest
 from raymorph.cli import one_line_errors
 from raymorph.errors import DiskError, UserError, explained
 from raymorph.settings import Pooled
-from raymorph.stages.shards import run_shards
+from raymorph.stages.cluster.shards import run_shards
 from raymorph.storage import files
 from raymorph.storage.locks import lock_at
 from raymorph.workspace.workspace import Workspace

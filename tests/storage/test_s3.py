@@ -9,7 +9,7 @@ import pytest
 from raymorph.errors import UserError
 from raymorph.faces.photos import list_folder
 from raymorph.storage import files, locks
-from raymorph.storage.places import names, place
+from raymorph.storage.paths import names, place
 from raymorph.storage.s3 import StorageError
 from raymorph.workspace.tables import PAIRS, parquet_bytes, read_range
 from raymorph.workspace.workspace import Workspace

@@ -9,7 +9,7 @@ import torch
 from raymorph.errors import UserError
 from raymorph.presets import PRESETS
 from raymorph.settings import Gamma, Train
-from raymorph.storage.carried import Carried
+from raymorph.storage.contents import Carried
 from raymorph.training.batches import Batches, bent, collage
 from raymorph.training.checkpoint import checkpoint_bytes, restore
 from raymorph.training.muon import orthogonalised

@@ -3,7 +3,7 @@ from dataclasses import replace
 import torch
 
 from raymorph.generators.snapshot import load_snapshot
-from raymorph.storage.carried import Carried
+from raymorph.storage.contents import Carried
 from raymorph.training.checkpoint import checkpoint_bytes, restore
 from raymorph.training.vqgan_trainer import VqganTrainer
 from tests import tiny

@@ -16,7 +16,7 @@ from raymorph.stages.generate import generate
 from raymorph.stages.pairs import pairs
 from raymorph.stages.train import train
 from raymorph.stages.verify import verify
-from raymorph.storage.carried import Carried
+from raymorph.storage.contents import Carried
 from tests.tiny import contents, table
 
 DEMO = PRESETS["demo"]

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from raymorph import png
 from raymorph.errors import UserError
 from raymorph.generators import published
 from raymorph.morphing.methods import METHODS, one_each
@@ -19,12 +18,13 @@ from raymorph.presets import PRESETS
 from raymorph.settings import Import, Verify
 from raymorph.stages.evaluate import evaluate
 from raymorph.stages.generate import generate
-from raymorph.stages.generate_setup import set_up
+from raymorph.stages.generate.setup import set_up
 from raymorph.stages.import_morphs import import_morphs
 from raymorph.stages.pairs import pairs
 from raymorph.stages.prepare import prepare
 from raymorph.stages.train import train
 from raymorph.stages.verify import verify
+from raymorph.storage import png
 from raymorph.workspace.finished import finished_runs
 from raymorph.workspace.runs import plans
 from raymorph.workspace.workspace import Workspace

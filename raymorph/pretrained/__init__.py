@@ -1,0 +1,1 @@
+"""Networks that other people trained: their weight files, their checkpoints' layouts, and users' plug-ins."""

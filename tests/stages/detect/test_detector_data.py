@@ -1,0 +1,289 @@
+"""import, export and detect, on one workspace that has three methods in two splits."""
+
+import csv
+import io
+import json
+import shutil
+import tarfile
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from raymorph.cli import main
+from raymorph.errors import UserError
+from raymorph.mad.dataset import MorphDataset
+from raymorph.mad.detectors import RESNET18, resnet_scores
+from raymorph.mad.protocol import Protocol
+from raymorph.mad.selection import select
+from raymorph.settings import Chosen, Detect, Export, Import
+from raymorph.stages.detect import detect
+from raymorph.stages.evaluate import evaluate
+from raymorph.stages.export import export
+from raymorph.stages.generate import generate
+from raymorph.stages.import_morphs import import_morphs
+from raymorph.stages.pairs import pairs
+from raymorph.stages.verify import verify
+from raymorph.storage import png
+from raymorph.storage import s3 as s3_module
+from raymorph.workspace.workspace import Workspace
+from tests.example import BONA_FIDE, MORPHS, write
+from tests.mad.drawn import is_grey
+from tests.tiny import MARKUP, ONE, TINY, contents, copy, images, table
+
+DETECT = Detect(detectors=("lbp", "differential"), system="dlib", methods=("wali", "landmark", "fade"), **ONE)
+
+
+@pytest.fixture(scope="module")
+def rich(finished, photos, tmp_path_factory):
+    """The tool `fade` cross-fades all 23 pairs. But one file has no face, one is cut short, and one is a source."""
+    root = tmp_path_factory.mktemp("rich")
+    workspace = Path(shutil.copytree(finished, root / "ws"))
+    pairs(workspace, replace(TINY.pairs, choose="random", split="train", count=8))
+    generate(workspace, replace(TINY.generate, method="landmark", splice=("none",)))
+    sources, rows = {face["face_id"]: face["source"] for face in table(workspace, "faces")}, []
+    (root / "fade").mkdir()
+    for number, pair in enumerate(sorted(table(workspace, "pairs"), key=lambda pair: pair["pair_set"], reverse=True)):
+        names = [sources[pair[side]] for side in ("face_a", "face_b")]
+        morph = Image.blend(*(Image.open(photos / name) for name in names), 0.5 * (number != 2))
+        (morph if number else Image.new("L", morph.size)).save(root / f"fade/m{number}.png")
+        rows.append([f"m{number}.png", *names])
+    (root / "fade/m1.png").write_bytes((root / "fade/m1.png").read_bytes()[:200])
+    with (root / "theirs.csv").open("w") as file:
+        csv.writer(file).writerows([["morph", "first photo", "second photo"], *rows])
+    import_morphs(root / "fade", workspace, Import(list=str(root / "theirs.csv"), **ONE))
+    return workspace
+
+
+@pytest.fixture
+def own(rich, tmp_path):
+    return Path(shutil.copytree(rich, tmp_path / "ws"))
+
+
+def read_csv(path):
+    return list(csv.DictReader(io.StringIO(path.read_bytes().decode())))
+
+
+def test_imported_morphs_are_marked_and_scored_and_a_faceless_one_is_a_failure_to_acquire(own, rich):
+    before = contents(own)
+    summary = import_morphs(rich.parent / "fade", own, Import(list=str(rich.parent / "theirs.csv"))).summary
+    assert ('21 morphs of "theirs"' in summary, contents(own) == before) == (True, True)
+    assert sorted(row["reason"][:20] for row in table(own, "failures")) == [
+        "m0.png: no upright f",
+        "m1.png: damaged file",
+    ]
+    made = [row for row in table(own, "morphs") if row["method"] == "fade"]
+    assert {png.open_png(row["image"]).info["Description"] for row in made} == {png.MORPH_NOTICE}
+    evaluate(own, TINY.evaluate)
+    found = {row["metric"]: row for row in table(own, "metrics") if row["method"] == "fade" and row["system"]}
+    assert (found["ftar"]["value"], found["mmpmr"]["n"], found["mmpmr"]["white_box"]) == (1 / 22, 22, False)
+    (copied,) = [row for row in made if png.open_png(row["image"]).info["Source"] == "m2.png"]
+    (source,) = [face for face in table(own, "faces") if face["face_id"] == copied["face_a"]]
+    assert png.open_png(copied["image"]).tobytes() == png.open_png(source["image"]).tobytes()
+    gmaps = {
+        r["method"]: r["value"] for r in table(own, "metrics") if (r["metric"], r["pair_set"]) == ("gmap", "similar")
+    }
+    assert gmaps[None] == pytest.approx((gmaps["wali"] + gmaps["landmark"]) / 2)
+    assert read_csv(own / "tables/vulnerability/methods-similar-digital.csv")[0]["wali white box"] == "True"
+    assert "is sound" in verify(own).summary
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda rows: [*rows, ["m99.png", *rows[1][:0:-1]]], 'line 25: no morph "m99.png"'),
+        (lambda rows: [*rows, rows[3]], 'line 25: "m2.png" is on line 4 too'),
+        (lambda rows: [*rows[:3], ["m2.png", *rows[1][1:]]], "line 4: line 2 has these sources too"),
+        (lambda rows: [*rows[:3], ["m2.png", rows[1][1]]], "line 4: a pair needs two photo names"),
+        (lambda rows: [*rows[:3], ["m2.png", rows[1][1], "s77/1.pgm"]], 'line 4: no face "s77/1.pgm"'),
+        (lambda rows: [row[1:] for row in rows], "line 2: "),
+    ],
+)
+def test_a_bad_list_of_morphs_is_named_with_its_line_and_stores_nothing(own, rich, tmp_path, change, message):
+    before = contents(own)
+    write(tmp_path / "list.csv", change(list(csv.reader((rich.parent / "theirs.csv").read_text().splitlines()))))
+    with pytest.raises(SystemExit, match=message):
+        main(["import", str(rich.parent / "fade"), str(own), "--list", str(tmp_path / "list.csv")])
+    assert contents(own) == before
+
+
+@pytest.fixture(scope="module")
+def exported(rich):
+    export(rich, rich.parent / "out", Export(terms=("people=Ours <b>alone</b>",), **ONE))
+    return rich.parent / "out"
+
+
+def test_an_export_has_every_morph_once_and_nothing_but_pixels_tells_the_labels_apart(rich, exported):
+    labels, manifest = read_csv(exported / "labels.csv"), read_csv(exported / "manifest.csv")
+    assert (exported / "labels.csv").read_text().startswith(f"image_path,label\n{exported}/")
+    assert sorted(row["image_path"] for row in labels) == sorted(map(str, exported.rglob("*.png")))
+    assert sorted(r["id"] for r in manifest if r["label"] == "attack") == sorted(
+        m["morph_id"] for m in table(rich, "morphs")
+    )
+    photos = [face["face_id"] for face in table(rich, "faces") if face["split"] != "validation"]
+    assert sorted(row["id"] for row in manifest if row["label"] == "bonafide") == sorted(photos)
+    people = {(row[side], row["split"]) for row in manifest for side in ("subject_a", "subject_b") if row[side]}
+    assert len(people) == len(dict(people)) == 10
+    for row in labels:
+        image = Image.open(row["image_path"])
+        assert (image.size, image.mode, is_grey(image)) == ((32, 32), "RGB", True)
+        assert (
+            (image.info["Description"] == png.MORPH_NOTICE) == (row["label"] == "attack") == ("settings" in image.info)
+        )
+    assert len(read_csv(exported / "train/labels.csv")) == 16 + 8 + 8
+    card = (exported / "README.md").read_text()
+    assert r"| people | Photos | Ours \<b\>alone\</b\> |" in card
+    assert "| fade | Imported morphs | Not stated." in card
+    assert "excludes commercial use" in card
+
+
+def test_the_torch_data_set_gives_the_exported_images(rich, exported):
+    data = MorphDataset(rich, "test", transform=lambda image: image.tobytes())
+    rows = read_csv(exported / "test/labels.csv")
+    assert sorted(data) == sorted((Image.open(r["image_path"]).tobytes(), r["label"] == "attack") for r in rows)
+    batch, labels = next(iter(torch.utils.data.DataLoader(MorphDataset(rich, "train", methods=["Landmark"]), 99)))
+    assert (batch.shape, labels.sum()) == ((24, 3, 192, 192), 8)
+    with pytest.raises(UserError, match="pairs --split validation"):
+        MorphDataset(rich, "validation")
+
+
+def test_an_export_goes_on_from_what_it_has_and_never_mixes_or_overwrites(rich, exported, tmp_path):
+    before = contents(exported)
+    next(exported.rglob("*.png")).unlink()
+    (exported / "labels.csv").unlink()
+    export(rich, exported, Export(terms=("people=Ours <b>alone</b>",), **ONE))
+    assert contents(exported) == before
+    with pytest.raises(UserError, match="other morphs or settings"):
+        export(rich, exported, Export(codec="jpeg"))
+    (tmp_path / "mine.txt").write_text("keep")
+    with pytest.raises(SystemExit, match="is in use"):
+        main(["export", str(rich), str(tmp_path)])
+    assert contents(tmp_path) == {"mine.txt": b"keep"}
+
+
+def test_revelios_indexes_set_each_suspect_beside_a_live_photo_of_its_subject(rich, tmp_path):
+    export(rich, tmp_path, Export(format="revelio", codec="jpeg", medium="jpeg", methods=("wali",), **ONE))
+    subjects = {face["face_id"]: face["subject"] for face in table(rich, "faces")}
+    morphs = {row["morph_id"]: row for row in table(rich, "morphs")}
+    files = list(tmp_path.rglob("*.jpg"))
+    assert len({file.stem for file in files}) == len(files)
+    assert len({(image.size, str(image.quantization)) for image in map(Image.open, files)}) == 1
+    for name, side, count in (("Bonafide", "", 24), ("Criminal_Morph", "a", 15), ("Accomplice_Morph", "b", 15)):
+        lines = (tmp_path / f"test/{name}AttemptIndex.txt").read_text().splitlines()
+        assert len(lines) == count
+        for suspect, live in ([tmp_path / "test" / path for path in line.split()] for line in lines):
+            source = morphs[suspect.stem][f"face_{side}"] if side else suspect.stem
+            probe = live.stem.removeprefix("live_")
+            assert (subjects[probe], probe != source, live.is_file()) == (subjects[source], True, True)
+            assert (Image.open(suspect).getexif()[270] == png.MORPH_NOTICE) == bool(side)
+            assert suspect.parent.name == ("morph_wali" if side else "source")
+
+
+def test_webdataset_shards_from_s3_to_s3(rich, s3):
+    export(copy(rich, s3 / "ws"), s3 / "out", Export(format="webdataset", methods=("wali",), **ONE))
+    manifest, counts = read_csv(s3 / "out/manifest.csv"), Counter()
+    for path in {row["path"] for row in manifest}:
+        with tarfile.open(fileobj=io.BytesIO((s3 / "out" / path).read_bytes())) as tar:
+            members = [(member.name, tar.extractfile(member).read()) for member in tar]
+        for (name, image), (_, entry), (last, label) in zip(*[iter(members)] * 3, strict=True):
+            assert name[:-4] == last[:-4] == json.loads(entry)["id"]
+            counts[path, label, "morph_id" in png.open_png(image).info] += 1
+    assert (sum(counts.values()), len(counts)) == (15 + 24, 4)
+    assert {key[1:] for key in counts} == {(b"0", False), (b"1", True)}
+
+
+def test_a_long_list_goes_to_s3_in_pieces(s3, monkeypatch):
+    from raymorph.storage.files import writing
+
+    monkeypatch.setattr(s3_module, "PIECE", 5 << 20)
+    with writing(s3 / "long.txt") as file:
+        file.write(text := "0123456789\n" * 1_000_000)
+    assert (s3 / "long.txt").read_bytes() == text.encode()
+
+
+@pytest.mark.parametrize("choice", [Chosen(), Chosen(methods=("wali",))])
+def test_no_subject_is_on_both_sides_of_a_training(rich, choice):
+    protocol = Protocol(select(Workspace.open(rich), choice), None, 1000, 0)
+    items = [*protocol.photos, *protocol.morphs, *protocol.controls()]
+    assert protocol.tested == (["test-1", "test-2"] if choice.methods else ["test"])
+    for training in protocol.trainings(items):
+        train, test = ({f.subject for i in side for f in items[i].faces} for side in (training.train, training.test))
+        assert train.isdisjoint(test)
+        learned = {items[i].method for i in training.train if items[i].kind == "morph"}
+        assert training.name.removeprefix("all but ") not in learned or learned == {training.name}
+
+
+def test_detect_gives_the_matrix_the_controls_and_the_trace_and_keeps_its_scores(own, browser):
+    generate(own, replace(TINY.generate, pairs="random"))
+    detect(own, DETECT)
+    rows = [row for row in table(own, "metrics") if row["trained_on"]]
+    found = {(row["system"], row["trained_on"], row["method"], row["metric"]): row for row in rows}
+    assert Counter(key[0] for key in found if key[3] == "d_eer") == {"lbp": 7 * 3, "differential": 7 * 3}
+    assert found["lbp", "wali", "wali", "d_eer"]["value"] == 0  # Six steps of training draw no face.
+    assert found["differential", "wali", "wali", "d_eer"]["n"] == 2 * 15
+    assert found["lbp", "wali", "wali", "reconstructions_flagged"]["n"] == 24
+    assert ("lbp", "fade", "fade", "reconstructions_flagged") not in found
+    assert [row["value"] for row in rows if row["metric"] == "control_d_eer"] == [pytest.approx(0.5, abs=0.05)] * 4
+    assert not any("bpcer" in row["metric"] for row in rows)  # Six people resolve none.
+    scores = [r for r in table(own, "detector_scores") if (r["detector"], r["trained_on"]) == ("lbp", "landmark")]
+    bona_fide, fades = (np.array([r["score"] for r in scores if r["method"] == name]) for name in ("", "fade"))
+    least = min(max((fades < t).mean(), (bona_fide >= t).mean()) for t in [*bona_fide, *fades])
+    assert found["lbp", "landmark", "fade", "d_eer"]["value"] == pytest.approx(least, abs=1 / len(fades))
+
+    before = contents(own)
+    detect(own, DETECT)
+    assert contents(own) == before
+    assert "is sound" in verify(own).summary
+    page = browser.new_page()
+    page.goto((own / "report.html").as_uri())
+    assert [name.split()[0] for name in page.locator("h2").all_inner_texts()][:5] == [
+        *("Black-box", "White-box", "All", "Detection", "Detection")
+    ]
+    assert page.locator("#lbp-d_eer td b").count() == 21
+    assert page.evaluate("[...document.querySelectorAll('.detector img')].map(i => i.naturalWidth > 0)") == [True] * 6
+
+
+def test_the_resnet_learns_a_texture(real_weights):
+    noise = torch.randn(48, 3, 64, 64, generator=torch.Generator().manual_seed(0)) * (torch.arange(48) % 2).view(
+        -1, 1, 1, 1
+    )
+    files = [png.encode_morph(image) for image in images(48, 64) + 0.1 * noise]
+    scores = resnet_scores(RESNET18.find(), files[:32], ["", "noisy"] * 16, files[32:], steps=15, seed=0)
+    assert scores[::2].max() < scores[1::2].min()
+
+
+def own_figures(workspace):
+    return {(row["method"], row["metric"]): row["value"] for row in table(workspace, "metrics") if row["trained_on"]}
+
+
+def test_the_worked_example_from_revelios_two_files(own, tmp_path):
+    files = [write(tmp_path / f"{i}.txt", [[str(x)] for x in side]) for i, side in enumerate((BONA_FIDE, MORPHS))]
+    main(["detect", str(own), "--revelio", *map(str, files)])
+    assert (own_figures(own)["morphs", "d_eer"], own_figures(own)["morphs", "bpcer_at_apcer_10"]) == (0.2, 0.4)
+
+
+def test_a_users_scores_of_exported_images(own, exported, tmp_path, browser):
+    labels = read_csv(exported / "test/labels.csv")
+    rows = [[row["image_path"], str(int("/wali/" in row["image_path"]))] for row in labels]
+    path = write(tmp_path / f"{MARKUP}.csv", [["My detector"], ["Image", "Score"], *rows], ";", start="\ufeff")
+    detect(own, Detect(scores=str(path)))
+    assert {key[0]: value for key, value in own_figures(own).items() if key[1] == "d_eer"} == {
+        "wali": 0,
+        "landmark": 0.5,
+        "fade": 0.5,
+    }
+    page = browser.new_page()
+    page.goto((own / "report.html").as_uri())
+    assert (MARKUP in page.inner_text(".detector h2"), page.title()) == (True, "raymorph report")
+    faults = {
+        "is on line 1 too": rows[0],
+        "is no photo or finished morph": ["0" * 20, "1"],
+        "is no name": ["x.png", "1"],
+    }
+    for message, row in faults.items():
+        with pytest.raises(UserError, match=f"line {len(rows) + 1}: .*{message}"):
+            detect(own, Detect(scores=str(write(path, [*rows, row]))))

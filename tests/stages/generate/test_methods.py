@@ -1,0 +1,117 @@
+"""Every method through the same generate. One workspace serves all tests, as each run starts actors."""
+
+import shutil
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+import torch
+
+from raymorph.cli import main
+from raymorph.errors import UserError
+from raymorph.faces.detection import DLIB_WEIGHTS, Dlib
+from raymorph.faces.outlines import Outlines
+from raymorph.generators import published
+from raymorph.morphing.methods import one_each
+from raymorph.stages.generate import generate
+from raymorph.stages.generate.setup import latents_key, set_up
+from raymorph.stages.pipeline import run
+from raymorph.stages.verify import verify
+from raymorph.storage import png
+from raymorph.workspace.workspace import Workspace
+from tests.generators.test_published import write_vgg16
+from tests.generators.test_stylegan2 import write_e4e
+from tests.tiny import TINY, contents, table
+
+OWN = "tests.tiny:own_generator"
+ASKED = ("wali", "landmark", "morcode-plus", f"stylegan={OWN}")
+SETTINGS = replace(TINY.generate, splice=("b",), blend=(0.3, 0.7), shard_size=8)
+
+
+@pytest.fixture(scope="module")
+def varied(finished, photos, tmp_path_factory):
+    location = shutil.copytree(finished, tmp_path_factory.mktemp("varied") / "ws")
+    run(photos, location, replace(TINY, generate=replace(SETTINGS, method=ASKED[1:])))
+    return location
+
+
+def made_here(location, method, morphs):
+    """The morphs of these rows, by the method alone."""
+    workspace = Workspace.open(location)
+    (settings,) = one_each(replace(SETTINGS, method=method))
+    own = set_up(workspace, settings)[0].tried_method()
+    a, b = (png.decode(workspace.images(workspace.faces_by_id([m[f"face_{end}"] for m in morphs]))) for end in "ab")
+    a, b = (replace(own.invert(masters), masters=masters) for masters in (a, b))
+    return own.morph(a, b, torch.tensor([morph["blend"] for morph in morphs]))
+
+
+def test_one_command_trains_what_is_needed_and_gives_each_method_every_pair(varied):
+    morphs = table(varied, "morphs")
+    assert Counter(morph["method"] for morph in morphs) == {name.partition("=")[0]: 15 for name in ASKED}
+    assert len({morph["morph_id"] for morph in morphs}) == 60
+    assert all(png.open_png(morph["image"]).text["method"] == morph["method"] for morph in morphs)
+    blends = [morph["blend"] for morph in morphs if morph["method"] != "wali"]
+    assert 0.3 <= min(blends) < 0.4 < 0.6 < max(blends) <= 0.7
+    boxes = {row["method"]: row["white_box"] for row in table(varied, "metrics") if row["metric"] == "mmpmr"}
+    assert boxes == {"wali": True, "landmark": False, "morcode-plus": True, "stylegan": True}
+    assert "MMPMR % on “similar” at FMR &lt; 0.1 %, black box" in (varied / "report.html").read_text()
+
+
+@pytest.mark.parametrize("method", ASKED[1:])
+def test_each_stored_morph_is_of_its_own_faces_at_its_own_blend(varied, method):
+    morphs = [morph for morph in table(varied, "morphs") if morph["method"] == method.partition("=")[0]][5:11]
+    stored = png.decode(morph["image"] for morph in morphs)
+    distances = torch.cdist(made_here(varied, method, morphs).flatten(1), stored.flatten(1))
+    assert distances.argmin(1).tolist() == list(range(6))
+
+
+def test_verify_makes_a_lost_shard_again_from_the_runs_record(varied, tmp_path):
+    copy = shutil.copytree(varied, tmp_path / "ws")
+    next(copy.glob("morphs/landmark-*")).unlink()
+    verify(copy, replace(TINY.verify, repair=True, workers=1))
+    assert table(copy, "morphs") == table(varied, "morphs")
+
+
+def test_the_outline_agrees_with_the_detectors_points(varied):
+    workspace = Workspace.open(varied)
+    images, detect = workspace.images(workspace.faces()[::8]), Dlib(DLIB_WEIGHTS.find())
+    for image, outline in zip(images, Outlines()(png.decode(images)).view(-1, 68, 2), strict=True):
+        expected = torch.tensor(detect(png.open_png(image))[2:] / 192).float()
+        torch.testing.assert_close(outline[[30, 48, 54]], expected, rtol=0, atol=0.025)
+
+
+def test_the_published_models_serve_their_methods_and_share_phase_1(varied, tmp_path, own_weights, monkeypatch):
+    copy = shutil.copytree(varied, tmp_path / "ws")
+    write_e4e(own_weights / "e4e_own.pt")
+    write_vgg16(own_weights / "vgg16-397923af.pth")
+    monkeypatch.setitem(published.VGG16.sha256, "vgg16-397923af.pth", None)
+    for method in ("stylegan", "mipgan", f"improved-mipgan={own_weights}/e4e_own.pt", "morcode"):
+        made = made_here(copy, method, table(copy, "morphs")[:1])
+        assert (made.shape, made.isfinite().all()) == ((1, 3, 32, 32), True)
+    alike = one_each(replace(SETTINGS, method=("stylegan", "mipgan", "improved-mipgan"), model=OWN))
+    assert len({latents_key(set_up(Workspace.open(copy), one)[1]) for one in alike}) == 1
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        ("stylegan", "first run: raymorph weights stylegan2 --adopt FILE"),
+        ("morcode=wali", "is a WALI, and this method needs a VQGAN"),
+        ("wali=vqgan", "is a VQGAN, and this method needs a WALI"),
+        (f"mipgan={OWN}", "vgg16.* is not in"),
+        ("wali=tests.tiny:system", "must return a raymorph.generators.generator.Generator"),
+        ("wali=no_such_module:make", "No module named"),
+    ],
+)
+def test_one_method_that_cannot_run_stops_all_before_any_work(varied, method, message):
+    before = contents(varied)
+    with pytest.raises(UserError, match=message):
+        generate(varied, replace(SETTINGS, method=("morcode", method)))
+    assert contents(varied) == before
+
+
+def test_the_flags_reach_their_settings(capsys):
+    main(["train", "ws", "--generator", "vqgan", "--codes", "77", "--print-settings"])
+    main(["generate", "ws", "--method", "landmark", "morcode", "--blend", "0.2", "0.4", "--print-settings"])
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("vqgan:", "codes: 77", "- landmark\n  - morcode", "- 0.2\n  - 0.4"))

@@ -1,0 +1,177 @@
+"""A later prepare is checked against all that the workspace holds, and nobody ever changes split."""
+
+import os
+import shutil
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from PIL import Image
+
+from raymorph.cli import main
+from raymorph.errors import UserError
+from raymorph.faces.alignment import Aligner
+from raymorph.recognition.catalog import find_system
+from raymorph.settings import Verify
+from raymorph.stages.cluster import cluster, this_node
+from raymorph.stages.cluster.attempts import MOST_DEATHS, Attempt
+from raymorph.stages.pairs import pairs
+from raymorph.stages.prepare import prepare
+from raymorph.stages.prepare.crops import Cropper
+from raymorph.stages.verify import verify
+from raymorph.storage import files
+from raymorph.workspace.workspace import Workspace
+from tests.tiny import TINY, table
+
+
+@pytest.fixture
+def copied(photos, tmp_path):
+    return shutil.copytree(photos, tmp_path / photos.name)
+
+
+def add(orl, person, shots, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    for shot in shots:
+        shutil.copy(orl / f"{person}/{shot}.pgm", folder / f"{person}-{shot}.pgm")
+
+
+def splits(workspace):
+    return {face["subject"]: face["split"] for face in table(workspace, "faces")}
+
+
+def someone_in(workspace, split):
+    subjects = (subject.partition("/")[2] for subject, its_split in splits(workspace).items() if its_split == split)
+    return min(subject for subject in subjects if subject.startswith("s"))
+
+
+def reasons(workspace):
+    return {f"{row['collection']}/{row['source']}": row["reason"] for row in table(workspace, "rejects")}
+
+
+def test_a_second_person_in_a_stored_subjects_folder_stops_it_and_one_stray_is_a_reject(workspace, copied, orl):
+    before = table(workspace, "faces")
+    add(orl, "s20", range(1, 11), copied / "s1")
+    with pytest.raises(UserError, match=r'"people/s1" show different people.*s1/s20-1.pgm'):
+        prepare(copied, workspace, TINY.prepare)
+    for shot in range(2, 11):
+        (copied / f"s1/s20-{shot}.pgm").unlink()
+    prepare(copied, workspace, TINY.prepare)
+    assert reasons(workspace) == {
+        "people/s1/s20-1.pgm": 'another person: it does not match the other photos of "people/s1"'
+    }
+    assert table(workspace, "faces") == before
+
+
+def test_a_set_in_which_most_subjects_two_photos_disagree_stops_it(orl, tmp_path, ray_cluster):
+    for subject, people in {"a": ("s1", "s2"), "b": ("s3", "s4")}.items():
+        for person in people:
+            add(orl, person, [1], tmp_path / "set" / subject)
+    with pytest.raises(UserError, match=r'"set/a" \(and of 1 more'):
+        prepare(tmp_path / "set", tmp_path / "ws", TINY.prepare)
+    trusting = replace(TINY.prepare, check_identities=False)
+    assert "4 faces" in prepare(tmp_path / "set", tmp_path / "ws", trusting).summary
+
+
+@pytest.mark.parametrize("answer", ["same_person", "twins"])
+def test_a_stored_person_under_another_name_stops_it_until_the_user_says_who_it_is(workspace, orl, tmp_path, answer):
+    person = someone_in(workspace, "train")
+    add(orl, person, range(5, 11), tmp_path / "more/alias")
+    add(orl, "s20", range(1, 3), tmp_path / "more/stranger")
+    settings = replace(TINY.prepare, split=(0, 0, 1))
+    with pytest.raises(UserError, match=rf'"more/alias" and "people/{person}" look like one person.*--twins'):
+        prepare(tmp_path / "more", workspace, settings)
+    assert len(table(workspace, "faces")) == 48
+
+    prepare(tmp_path / "more", workspace, replace(settings, **{answer: (("alias", f"people/{person}"),)}))
+    added = {(face["subject"], face["split"]) for face in table(workspace, "faces") if "alias" in face["source"]}
+    assert added == {(f"people/{person}", "train") if answer == "same_person" else ("more/alias", "test")}
+    assert "(0 new)" in prepare(tmp_path / "more", workspace, settings).summary  # The answer is remembered.
+    verify(workspace)
+    if answer == "same_person":  # A pair set stays in one collection, though this subject's photos are in two.
+        with pytest.raises(UserError, match="give --collection"):
+            pairs(workspace, replace(TINY.pairs, choose="random", split="train"))
+
+
+def test_a_test_subject_cannot_come_back_among_photos_for_training(workspace, orl, tmp_path):
+    person = someone_in(workspace, "test")
+    add(orl, person, [5], tmp_path / "crowd")
+    add(orl, "s20", [1], tmp_path / "crowd")
+    settings, photo = replace(TINY.prepare, training_only=True), f"{person}-5.pgm"
+    with pytest.raises(UserError, match=f'"crowd/{photo}" and "people/{person}" look like one person'):
+        prepare(tmp_path / "crowd", workspace, settings)
+    prepare(tmp_path / "crowd", workspace, replace(settings, same_person=((photo, f"people/{person}"),)))
+    assert reasons(workspace) == {f"crowd/{photo}": f'not for training: "people/{person}" is in test'}
+
+
+def test_copies_are_rejected_in_any_collection_and_the_larger_of_two_new_ones_stays(workspace, orl, tmp_path):
+    (tmp_path / "more").mkdir()
+    Image.open(orl / "s1/1.pgm").save(tmp_path / "more/converted.png")
+    Image.open(orl / "s2/1.pgm").resize((138, 168)).save(tmp_path / "more/resized.jpg")
+    Image.open(orl / "s20/1.pgm").resize((69, 84)).save(tmp_path / "more/a-thumbnail.png")
+    add(orl, "s20", [1], tmp_path / "more")
+    prepare(tmp_path / "more", workspace, replace(TINY.prepare, training_only=True))
+    assert reasons(workspace) == {
+        "more/converted.png": "duplicate: the same picture as people/s1/1.pgm",
+        "more/resized.jpg": "duplicate: the same picture as people/s2/1.pgm",
+        "more/a-thumbnail.png": "duplicate: the same picture as more/s20-1.pgm",
+    }
+
+
+def test_no_photo_is_added_while_faces_that_it_must_be_checked_against_are_lost(workspace, orl, tmp_path):
+    min((workspace / "faces").iterdir()).unlink()
+    add(orl, "s1", [5], tmp_path / "crowd")
+    with pytest.raises(UserError, match='faces of "people" are missing, and new photos must be checked'):
+        prepare(tmp_path / "crowd", workspace, replace(TINY.prepare, training_only=True))
+
+
+def test_a_kill_while_faces_are_stored_moves_nobody(finished, photos, tmp_path, monkeypatch):
+    put_once = files.put_once
+
+    def killed_at_the_second_part(path, data):
+        if path.parent.name == "faces" and path.parent.exists():
+            raise KeyboardInterrupt
+        return put_once(path, data)
+
+    monkeypatch.setattr("raymorph.stages.prepare.crops.shard_size", lambda *_, **__: 10)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(files, "put_once", killed_at_the_second_part)
+        prepare(photos, tmp_path / "ws", TINY.prepare)
+    assert 0 < len(table(tmp_path / "ws", "faces")) <= 10
+    with pytest.raises(UserError, match='faces of "people" are missing'):
+        pairs(tmp_path / "ws", TINY.pairs)
+    prepare(photos, tmp_path / "ws", TINY.prepare)
+    assert splits(tmp_path / "ws") == splits(finished)
+
+    min((tmp_path / "ws/faces").iterdir()).unlink()
+    with pytest.raises(UserError, match="named above"):
+        verify(tmp_path / "ws", Verify(repair=True))
+    assert "is sound" in verify(tmp_path / "ws", Verify(accept_losses=True)).summary
+    prepare(photos, tmp_path / "ws", TINY.prepare)
+    assert splits(tmp_path / "ws") == splits(finished)
+
+
+def test_frll_raises_no_alarm_and_the_files_that_are_no_photos_are_counted(frll, tmp_path, ray_cluster):
+    summary = prepare(frll, tmp_path / "ws", replace(TINY.prepare, layout="frll", split=None, workers=None)).summary
+    assert "204 faces (204 new) of 40 / 20 / 42" in summary
+    others = sum(not name.endswith(".jpg") for _, _, names in os.walk(frll) for name in names)
+    assert f"0 rejects. Passed over {others} files" in summary
+
+
+def test_a_photo_that_raises_or_kills_its_worker_is_a_reject(photos, tmp_path, ray_cluster):
+    workspace, aligner = Workspace.create(tmp_path, "demo"), Aligner.of(TINY.prepare.recorded())
+    with cluster():
+        cropper = Cropper(workspace, "key", aligner, find_system("dlib"), this_node())
+    align, cursed = cropper.align, Image.open(photos / "s1/2.pgm").convert("RGB").tobytes()
+    cropper.align = lambda photo: 1 / 0 if photo.tobytes() == cursed else align(photo)
+    shard = [(str(shot), photos / f"s1/{shot}.pgm") for shot in (1, 2, 3)]
+    cropper(shard, Attempt(Counter({2: MOST_DEATHS}), lambda _: None))
+    assert [row["reason"] for row in table(tmp_path, "staging")] == [
+        None,
+        "unexpected error: ZeroDivisionError: division by zero",
+        "unexpected error: its worker died 4 times",
+    ]
+
+
+def test_the_flags_take_pairs_of_names(capsys):
+    main(["prepare", "photos", "ws", "--twins", "Ann Lee", "b", "c", "old/d", "--print-settings"])
+    assert "twins:\n  - - Ann Lee\n    - b\n  - - c\n    - old/d" in capsys.readouterr().out
