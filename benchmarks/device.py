@@ -27,7 +27,7 @@ from raymorph.morphing.two_phase import TwoPhase
 from raymorph.recognition.system import System
 from raymorph.settings import Generate
 from raymorph.storage import png
-from raymorph.storage.contents import Carried
+from raymorph.storage.contents import FileContents
 
 MOST = {"embedding": 1e-3, "gradient": 0.05, "search": 0.3, "fast_embedding": 0.3}
 """Relative differences from the CPU's float32: of a pass, of what a short search changes in the picture, and of a pass
@@ -89,7 +89,10 @@ def main() -> None:
     parser.add_argument("--baseline-pairs", type=int, default=12, help="0 stops after the check and the single pass.")
     given, device = parser.parse_args(), best_device()
     tune_process()
-    generator, system = load_snapshot(Carried.read(given.model)).generator if given.model else wali(), mobilefacenet()
+    generator, system = (
+        load_snapshot(FileContents.read(given.model)).generator if given.model else wali(),
+        mobilefacenet(),
+    )
     ours, papers = Generate(optimiser="fast", precision=given.precision), Generate(optimiser="paper")
     fast, plain = (method(generator, system, device, own) for own in (ours, papers))
     batch = given.batch or default_batch(device.type == "cuda", generator.size)

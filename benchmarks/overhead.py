@@ -21,7 +21,7 @@ from raymorph.presets import PRESETS
 from raymorph.stages.generate.setup import latents_key, set_up
 from raymorph.stages.pairs import pairs
 from raymorph.storage.files import put_once
-from raymorph.storage.paths import Place, names, place
+from raymorph.storage.paths import StoragePath, list_files, to_path
 from raymorph.workspace.backlog import faces_of
 from raymorph.workspace.inventory import start_inventory
 from raymorph.workspace.latents import read_sources
@@ -31,7 +31,7 @@ from raymorph.workspace.workspace import Workspace
 BATCH = 16
 
 
-def bare(location: Place, shard: int, batches: int) -> float:
+def bare(location: StoragePath, shard: int, batches: int) -> float:
     """Morphs a second of phase 2 alone on one thread: no PNG, no table, no storage."""
     tune_process()
     torch.set_num_threads(1)
@@ -57,8 +57,8 @@ def main(source: tyro.conf.Positional[Path], rounds: int = 6) -> None:
     """
     cores = len(os.sched_getaffinity(0))
     with own_s3() as server:
-        root = place(f"s3://{server.BUCKET}/ws")
-        for name in names(source, deep=True):
+        root = to_path(f"s3://{server.BUCKET}/ws")
+        for name in list_files(source, deep=True):
             is_wanted = name.startswith(("workspace.json", "collections/", "splits/", "faces/", "latents/"))
             if is_wanted or name.endswith("model.safetensors"):
                 put_once(root / name, (source / name).read_bytes())

@@ -29,7 +29,7 @@ from scipy.ndimage import map_coordinates
 from benchmarks.watch import own_s3
 from raymorph.compute.hardware import tune_process
 from raymorph.faces.alignment import Aligner
-from raymorph.faces.detection import Hog
+from raymorph.faces.detection import HogDetector
 from raymorph.faces.orl import write_orl
 from raymorph.faces.outlines import Outlines
 from raymorph.mad.exported import encoded
@@ -38,7 +38,7 @@ from raymorph.morphing.landmark import Landmark
 from raymorph.morphing.method import Recipe
 from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import find_system, find_systems
-from raymorph.stages.embeddings.reading import Reader, Reading, scorer
+from raymorph.stages.embeddings.reading import Embedder, EmbeddingSpec, scorer
 from raymorph.stages.prepare.crops import cropped
 from raymorph.storage import png
 from raymorph.views import MASTER
@@ -103,8 +103,8 @@ def bare_batches(orl: Path) -> dict[str, Callable[[], object]]:
     def morph() -> list[bytes]:
         return [png.encode_morph(image) for image in method.morph(faces, faces[torch.arange(BATCH).roll(1)])]
 
-    morphs, detector = {str(number): data for number, data in enumerate(morph())}, Hog()
-    read = Reader([Reading(system, medium) for system in find_systems(()) for medium in PRESET.evaluate.media])
+    morphs, detector = {str(number): data for number, data in enumerate(morph())}, HogDetector()
+    read = Embedder([EmbeddingSpec(system, medium) for system in find_systems(()) for medium in PRESET.evaluate.media])
     framing = shared_framing([], masters.shape[-1], None, PRESET.export.medium, 0)
 
     def evaluate() -> object:

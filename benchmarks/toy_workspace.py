@@ -14,7 +14,7 @@ from raymorph.settings import Prepare
 from raymorph.storage import png
 from raymorph.storage.files import json_bytes, put_once
 from raymorph.storage.hashing import digest
-from raymorph.storage.paths import fetched
+from raymorph.storage.paths import map_in_threads
 from raymorph.views import TIGHT
 from raymorph.workspace.inventory import start_inventory
 from raymorph.workspace.models import MODEL_FILE
@@ -48,7 +48,7 @@ def write_workspace(location: str, faces: int, photos_each: int) -> None:
         rows = [_face(number, number // photos_each) for number in range(start, min(start + PART, faces))]
         put_once(workspace.part("faces", digest([row["face_id"] for row in rows])), parquet_bytes(FACES, rows))
 
-    list(fetched(write_part, range(0, faces, PART)))
+    list(map_in_threads(write_part, range(0, faces, PART)))
     torch.manual_seed(0)
     shape, training = (
         Shape(16, (4, 4, 4, 4)),

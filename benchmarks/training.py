@@ -24,10 +24,10 @@ from raymorph.storage import png
 from raymorph.training import losses
 from raymorph.training.batches import Batches
 from raymorph.training.stream import Stream
-from raymorph.training.trainer import Trainer
+from raymorph.training.wali_trainer import WaliTrainer
 
 
-class Plain(Trainer):
+class Plain(WaliTrainer):
     """Every network is called once for each thing that it makes, as PyTorch builds it, in float32."""
 
     def __init__(self, settings: Train, systems: Sequence[tuple[System, float]], steps: int, device: torch.device):
@@ -80,7 +80,9 @@ def main() -> None:
     ]
     pixels = png.to_bytes(faces(64, settings.size)).numpy()
     batches = Batches(Stream(pixels.__getitem__, np.arange(64), [""] * 64, 64, seed=0), settings, device)
-    sides = {name: kind(settings, systems, 1000, device) for name, kind in (("raymorph", Trainer), ("plain", Plain))}
+    sides = {
+        name: kind(settings, systems, 1000, device) for name, kind in (("raymorph", WaliTrainer), ("plain", Plain))
+    }
     first = {name: trainer.step(0, batches) for name, trainer in sides.items()}
     seconds: dict[str, list[float]] = {name: [] for name in sides}
     for number in range(1, 1 + given.steps):

@@ -17,11 +17,11 @@ from typing import Annotated, Any, Literal
 import tyro
 import yaml
 
-from raymorph.errors import UserError, explained
+from raymorph.errors import UserError, explain
 from raymorph.presets import DEFAULT_PRESET, PRESETS, Preset
 from raymorph.settings import Train
-from raymorph.storage.paths import place
-from raymorph.validation import checked, read_yaml, validated
+from raymorph.storage.paths import to_path
+from raymorph.validation import check_settings, read_yaml, validated
 from raymorph.workspace.workspace import preset_of
 
 COMMANDS = {
@@ -120,7 +120,7 @@ def one_line_errors() -> Iterator[None]:
     try:
         yield
     except (UserError, OSError) as error:
-        sys.exit(f"raymorph: {explained(error)}")
+        sys.exit(f"raymorph: {explain(error)}")
     except KeyboardInterrupt:
         print("raymorph: interrupted; what was stored is sound, and the same command goes on from it", file=sys.stderr)
         atexit.register(os._exit, 130)  # Threads that Ray leaves in mid-call can crash the interpreter's teardown.
@@ -130,7 +130,7 @@ def one_line_errors() -> Iterator[None]:
 
 
 def execute(call: Call) -> None:
-    command, everything = call.command, checked(call.settings)
+    command, everything = call.command, check_settings(call.settings)
     sections = (
         asdict(everything) if command in PIPELINES else [call.section, *(["train"] if command == "sweep" else [])]
     )
@@ -157,14 +157,14 @@ def parse(command: str, arguments: list[str], locate: Callable[[str | None], str
     early.add_argument("--preset", choices=list(PRESETS))
     early.add_argument("-h", "--help", action="store_true")
     early.add_argument("--generator", choices=GENERATORS)
-    wishes = early.parse_known_args(arguments)[0]
-    section = "vqgan" if (command, wishes.generator) == ("train", "vqgan") else command
+    resources = early.parse_known_args(arguments)[0]
+    section = "vqgan" if (command, resources.generator) == ("train", "vqgan") else command
     section = "imported" if command == "import" else section
     read = partial(_read, command, section, optional=locate is not None)
-    if wishes.help:
-        read(["--help"], wishes.preset or DEFAULT_PRESET, PRESETS[wishes.preset or DEFAULT_PRESET])
+    if resources.help:
+        read(["--help"], resources.preset or DEFAULT_PRESET, PRESETS[resources.preset or DEFAULT_PRESET])
     first = read(arguments, DEFAULT_PRESET, PRESETS[DEFAULT_PRESET])
-    config = read_yaml(place(first.config)) if first.config else {}
+    config = read_yaml(to_path(first.config)) if first.config else {}
     top = validated(_Top, {name: config.pop(name) for name in vars(_Top()) if name in config}, first.config)
     named = first.workspace or top.workspace
     workspace = locate(named) if locate else first.workspace
@@ -174,10 +174,10 @@ def parse(command: str, arguments: list[str], locate: Callable[[str | None], str
     defaults = validated(Preset, _merged(asdict(PRESETS[preset]), config), first.config)
     given = read(arguments, preset, defaults)
     if command in PIPELINES:
-        settings = checked(given.settings)
+        settings = check_settings(given.settings)
     else:
         changed = {command: given.settings, "train": given.train} if command == "sweep" else {section: given.settings}
-        settings = replace(defaults, **{name: checked(own) for name, own in changed.items()})
+        settings = replace(defaults, **{name: check_settings(own) for name, own in changed.items()})
     photos, as_json = getattr(given, "photos", None) or top.photos, getattr(given, "json", False)
     places = photos, workspace, getattr(given, "out", None) or top.out
     return Call(command, section, *places, named is not None, preset, settings, given.print_settings, as_json)

@@ -40,7 +40,7 @@ def cause_and_remedy(error: OSError) -> str:
     return f"{cause[0].lower()}{cause[1:]}; check the path and its disk, then run the same command again"
 
 
-def explained(error: UserError | OSError, folder: object = None) -> str:
+def explain(error: UserError | OSError, folder: object = None) -> str:
     """The error as one line for the user, with no errno.
 
     A write to a full disk fails without naming its file. The message then names `folder`, where the work is stored.

@@ -39,7 +39,7 @@ Precision = Literal["auto", "bfloat16", "float32"]
 
 @strict
 @dataclass(frozen=True, kw_only=True)
-class Pooled:
+class Resources:
     """How much of the cluster a stage takes. A rerun may change these."""
 
     workers: Count | None = None
@@ -51,13 +51,13 @@ class Pooled:
 
     def recorded(self, *others: str) -> dict[str, Any]:
         """The settings that shape the result: all but these and the `others`."""
-        left_out = {*others, *(setting.name for setting in fields(Pooled))}
+        left_out = {*others, *(setting.name for setting in fields(Resources))}
         return {name: value for name, value in asdict(self).items() if name not in left_out}
 
 
 @strict
 @dataclass(frozen=True, kw_only=True)
-class Prepare(Pooled):
+class Prepare(Resources):
     layout: Literal["folders", "frll", "frgc", "feret", "fei", "celeba", "unlabelled"] = "folders"
     """How paths give subjects. `folders` is a folder per subject; `unlabelled` has no identities."""
     pattern: str | None = None
@@ -84,7 +84,7 @@ class Prepare(Pooled):
 
 @strict
 @dataclass(frozen=True, kw_only=True)
-class Pairs(Pooled):
+class Pairs(Resources):
     choose: Literal["similar", "random"] = "similar"
     """`similar` is the paper's rule: the subjects whose mean embeddings are closest."""
     count: Count = 506
@@ -138,7 +138,7 @@ SWEPT = ("pixel", "ffl", "fr", "fr_morph", "fr_morph_alpha")  # γ1 to γ5
 
 @strict
 @dataclass(frozen=True, kw_only=True)
-class Train(Pooled):
+class Train(Resources):
     name: str = "wali"
     """The model's name in the workspace."""
     size: Literal[32, 64, 128, 256, 512] = 128
@@ -213,7 +213,7 @@ class Train(Pooled):
 
 @strict
 @dataclass(frozen=True, kw_only=True)
-class Vqgan(Pooled):
+class Vqgan(Resources):
     name: str = "vqgan"
     """The model's name in the workspace."""
     size: Annotated[int, Limits(ge=32, le=1024, multiple_of=4)] = 256
@@ -254,7 +254,7 @@ class Vqgan(Pooled):
 
 @strict
 @dataclass(frozen=True, kw_only=True)
-class Generate(Pooled):
+class Generate(Resources):
     method: tuple[str, ...] | str = "wali"
     """One or more of wali, landmark, morcode, morcode-plus, stylegan, mipgan and improved-mipgan. METHOD=MODEL gives
     one its own model."""
@@ -301,7 +301,7 @@ class Generate(Pooled):
 
 @strict
 @dataclass(frozen=True, kw_only=True)
-class Evaluate(Pooled):
+class Evaluate(Resources):
     systems: tuple[str, ...] = ()
     """FR systems to measure, by name or as module:factory. Default: every installed one."""
     fmr: Annotated[tuple[Rate, ...], Limits(min_length=1)] | Rate = (0.001, 0.01)
@@ -332,7 +332,7 @@ class Evaluate(Pooled):
 
 @strict
 @dataclass(frozen=True, kw_only=True)
-class Import(Pooled):
+class Import(Resources):
     list: str | None = None
     """A file with a line for each morph: the names of its two source photos, and its own."""
     method: str | None = None
@@ -343,7 +343,7 @@ class Import(Pooled):
 
 @strict
 @dataclass(frozen=True, kw_only=True)
-class Chosen(Pooled):
+class DatasetChoice(Resources):
     """Which images make a data set for detectors."""
 
     methods: tuple[str, ...] = ()
@@ -359,7 +359,7 @@ class Chosen(Pooled):
 
 @strict
 @dataclass(frozen=True, kw_only=True)
-class Export(Chosen):
+class Export(DatasetChoice):
     format: Literal["folders", "revelio", "webdataset"] = "folders"
     codec: Literal["png", "jpeg"] = "png"
     quality: Annotated[int, Limits(ge=1, le=100)] = 95
@@ -370,7 +370,7 @@ class Export(Chosen):
 
 @strict
 @dataclass(frozen=True, kw_only=True)
-class Detect(Chosen):
+class Detect(DatasetChoice):
     detectors: tuple[Literal["lbp", "differential", "resnet18"], ...] = ()
     """Default: the first two, and resnet18 if its weights are installed."""
     system: str = "mobilefacenet"
@@ -391,7 +391,7 @@ class Detect(Chosen):
 
 @strict
 @dataclass(frozen=True, kw_only=True)
-class Sweep(Pooled):
+class Sweep(Resources):
     name: str = "gamma"
     """The sweep's name in the workspace."""
     trials: Count = 32
@@ -411,7 +411,7 @@ class Sweep(Pooled):
 
 @strict
 @dataclass(frozen=True, kw_only=True)
-class Verify(Pooled):
+class Verify(Resources):
     repair: bool = False
     """Move unsound files to damaged/, restore or remake what can be, and say how to get the rest back."""
     accept_losses: bool = False

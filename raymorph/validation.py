@@ -9,12 +9,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from raymorph.errors import UserError
 from raymorph.sheets.documents import load_yaml
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 
 T = TypeVar("T")
 
 
-def read_yaml(path: Place) -> dict[str, Any]:
+def read_yaml(path: StoragePath) -> dict[str, Any]:
     """The settings in a YAML file."""
     content = load_yaml(path, _setting_name) or {}
     if not isinstance(content, dict):
@@ -37,7 +37,7 @@ def validated(kind: type[T], values: Mapping[str, Any], where: str) -> T:
         raise UserError(f"{where}: {'.'.join(map(str, problem['loc']))}: {cause}") from None
 
 
-def checked(settings: T) -> T:
+def check_settings(settings: T) -> T:
     """A settings dataclass with its values inside their limits and of their exact types."""
     return validated(type(settings), asdict(settings), "settings")  # type: ignore[call-overload]
 

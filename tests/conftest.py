@@ -129,9 +129,9 @@ def s3_server(tmp_path_factory):
 @pytest.fixture
 def s3(s3_server):
     """An empty prefix."""
-    from raymorph.storage.paths import place
+    from raymorph.storage.paths import to_path
 
-    return place(f"s3://{s3_server.BUCKET}/{secrets.token_hex(4)}")
+    return to_path(f"s3://{s3_server.BUCKET}/{secrets.token_hex(4)}")
 
 
 @pytest.fixture(scope="module")

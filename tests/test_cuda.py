@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 import torch
 
-from raymorph.compute.cuda_graphs import Replayed
+from raymorph.compute.cuda_graphs import CudaGraphed
 from raymorph.compute.hardware import tune_process
 from raymorph.morphing.method import Recipe
 from raymorph.morphing.morcode_plus import MorCodePlus
 from raymorph.morphing.two_phase import TwoPhase
 from raymorph.training.batches import Batches
-from raymorph.training.trainer import Trainer
 from raymorph.training.vqgan_trainer import VqganTrainer
+from raymorph.training.wali_trainer import WaliTrainer
 from tests import tiny
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -46,7 +46,7 @@ def test_a_recorded_search_gives_new_batches_of_any_size_what_the_eager_one_does
 
 
 def test_a_function_that_waits_for_the_device_runs_unrecorded():
-    replayed = Replayed(lambda rows: rows * rows[0].item())
+    replayed = CudaGraphed(lambda rows: rows * rows[0].item())
     assert [replayed(torch.full((1,), value, device="cuda")).item() for value in (2.0, 3.0)] == [4, 9]
 
 
@@ -85,7 +85,7 @@ def test_a_training_step(recipe, precision, tolerance):
     def losses(device, precision):
         settings = replace(recipe, precision=precision, finetune_share=1)
         batches = Batches(tiny.stream((255 * tiny.images(8)).byte().numpy()), settings, torch.device(device))
-        return Trainer(settings, [(tiny.system(), 1)], 1, torch.device(device)).step(0, batches)
+        return WaliTrainer(settings, [(tiny.system(), 1)], 1, torch.device(device)).step(0, batches)
 
     tune_process()
     assert losses("cuda", precision) == pytest.approx(losses("cpu", "float32"), rel=tolerance, abs=tolerance / 2)

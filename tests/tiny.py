@@ -121,8 +121,8 @@ def give_up(workspace, folder):
 def copy(source, target):
     """A folder, between a disk and S3."""
     from raymorph.storage.files import replace
-    from raymorph.storage.paths import names
+    from raymorph.storage.paths import list_files
 
-    for name in names(source, deep=True):
+    for name in list_files(source, deep=True):
         replace(target / name, (source / name).read_bytes())
     return target

@@ -10,7 +10,7 @@ Function = Callable[..., Tensor]
 """Of tensors with a row for each sample. No row's result may depend on another."""
 
 
-class Replayed:
+class CudaGraphed:
     """The function as recorded for the largest batch so far. Smaller batches are filled up with earlier rows."""
 
     def __init__(self, function: Function) -> None:

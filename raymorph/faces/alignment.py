@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 
 from raymorph.faces.detection import DETECTORS, NO_FACE
-from raymorph.faces.photos import Unusable
+from raymorph.faces.photos import UnusablePhoto
 from raymorph.faces.windows import is_large
-from raymorph.storage.contents import Carried
+from raymorph.storage.contents import FileContents
 
 Align = Callable[[Image.Image], tuple[Image.Image, np.ndarray]]
 UNIT_SQUARE = np.array([0, 1, 1j, 1 + 1j])
@@ -22,21 +22,21 @@ class Aligner:
 
     detector: str
     master_size: int
-    weights: Carried
+    weights: FileContents
 
     @classmethod
     def of(cls, prepared: Mapping[str, Any]) -> "Aligner":
         """`prepared` has the settings of `prepare`."""
-        return cls(prepared["detector"], prepared["master_size"], DETECTORS[prepared["detector"]][0].verified())
+        return cls(prepared["detector"], prepared["master_size"], DETECTORS[prepared["detector"]][0].read_verified())
 
     def load(self) -> Align:
-        """The function that aligns a photo's main face. A photo with none, or with a toss-up, is `Unusable`."""
+        """The function that aligns a photo's main face. A photo with none, or with a toss-up, is `UnusablePhoto`."""
         with self.weights.on_disk() as path:
             detect = DETECTORS[self.detector][1](path)
 
         def aligned(photo: Image.Image) -> tuple[Image.Image, np.ndarray]:
             if (landmarks := detect(photo)) is None:
-                raise Unusable(NO_FACE)
+                raise UnusablePhoto(NO_FACE)
             return align(photo, landmarks, self.master_size)
 
         return aligned
@@ -50,7 +50,7 @@ def align(photo: Image.Image, landmarks: np.ndarray, size: int) -> tuple[Image.I
     rightward = eye_to_eye - 1j * eye_to_mouth
     side = max(4 * abs(eye_to_eye), 3.6 * abs(eye_to_mouth))
     if not abs(rightward) > 0:  # The landmarks coincide, or are NaN.
-        raise Unusable(NO_FACE)
+        raise UnusablePhoto(NO_FACE)
     across = side * rightward / abs(rightward)
     corner = eyes + 0.1 * eye_to_mouth - (1 + 1j) * across / 2
     moved = (points - corner) / across * size

@@ -12,7 +12,7 @@ from raymorph.sheets.cells import as_number, has_decimal_commas, is_no_value, is
 from raymorph.sheets.header import Headings
 from raymorph.sheets.rows import Row
 from raymorph.sheets.sheet import Sheet
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 
 MOST_VALUES = 30
 MOST_NUMBERS = 8  # With more, a column of numbers is cut into quartiles.
@@ -28,7 +28,7 @@ class Attributes:
     A subject goes by its name with or without its collection. Names and values ignore letter case and Unicode form.
     """
 
-    def __init__(self, path: Place, subjects: Iterable[str], note: Callable[[str], None]) -> None:
+    def __init__(self, path: StoragePath, subjects: Iterable[str], note: Callable[[str], None]) -> None:
         self.path = path
         self._subjects: dict[str, set[str]] = defaultdict(set)
         """The stored subjects that each name's key stands for."""

@@ -36,7 +36,7 @@ RETINAFACE_WEIGHTS = Weights(
 )
 
 
-class Hog:
+class HogDetector:
     """dlib's frontal face detector, alone: the judge of whether a morph is a face."""
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ class Hog:
         return max(self.detector.run(pixels, 0, -1.0)[1], default=-1.0)
 
 
-class Dlib(Hog, Detector):
+class Dlib(HogDetector, Detector):
     """dlib's frontal face detector with its 68-point shape predictor."""
 
     smallest_face = 73

@@ -20,7 +20,7 @@ Labels = dict[str, Label | str]
 """For each photo its label, or the reason why it has none."""
 
 
-class Stored(NamedTuple):
+class StoredFace(NamedTuple):
     """Enough of a `Face` to find its image."""
 
     face_id: str

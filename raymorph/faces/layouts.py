@@ -10,7 +10,7 @@ from raymorph.faces.names import name_key, normal_name
 from raymorph.faces.photos import photo_stem
 from raymorph.faces.subject_table import label_from_table
 from raymorph.settings import Prepare
-from raymorph.storage.paths import Place, place
+from raymorph.storage.paths import StoragePath, to_path
 
 
 def _frll(source: str) -> Label | str:
@@ -70,7 +70,7 @@ def _by_pattern(sources: Sequence[str], pattern: str) -> Labels:
     }
 
 
-def _celeba_table(folder: Place) -> Place:
+def _celeba_table(folder: StoragePath) -> StoragePath:
     for near in (folder, folder / "Anno", folder.parent, folder.parent / "Anno"):
         if (near / "identity_CelebA.txt").is_file():
             return near / "identity_CelebA.txt"
@@ -86,12 +86,12 @@ def _in_normal_form(label: Label | str) -> Label | str:
     return label._replace(subject=subject, sitting=sitting) if subject else "its subject's name is blank"
 
 
-def label_photos(folder: Place, sources: Sequence[str], settings: Prepare) -> Labels:
+def label_photos(folder: StoragePath, sources: Sequence[str], settings: Prepare) -> Labels:
     if settings.pattern and (settings.subjects or settings.layout != "folders"):
         raise UserError("--pattern replaces --layout and --subjects; give only one of them")
     labels: Labels
     if settings.subjects or settings.layout == "celeba":
-        labels = label_from_table(place(settings.subjects or _celeba_table(folder)), sources)
+        labels = label_from_table(to_path(settings.subjects or _celeba_table(folder)), sources)
     elif settings.pattern:
         labels = _by_pattern(sources, settings.pattern)
     elif settings.layout in BY_NAME:

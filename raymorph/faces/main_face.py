@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
-from raymorph.faces.photos import Unusable
+from raymorph.faces.photos import UnusablePhoto
 from raymorph.faces.windows import close_up, whole_photo
 
 TOSS_UP = "no main face: two are about equally large and central; crop the photo to one"
@@ -73,7 +73,7 @@ class Detector(ABC):
         if face is None:
             return None
         if face.has_rival:
-            raise Unusable(TOSS_UP)
+            raise UnusablePhoto(TOSS_UP)
         turned = _turned(photo, turns)
         return _turned_back(self.landmarks(turned, face), turned.size, turns)
 

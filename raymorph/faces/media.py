@@ -70,7 +70,7 @@ def enlarged(image: Image.Image, view: View) -> Image.Image:
     return image.resize((passport_size(view),) * 2, Image.Resampling.BICUBIC)
 
 
-def through(medium: str, image: Image.Image, view: View, seed: int, name: str) -> Image.Image:
+def apply_medium(medium: str, image: Image.Image, view: View, seed: int, name: str) -> Image.Image:
     """The image, which shows `view`, after the medium. Its `name` and the seed settle all that is random."""
     if medium == "digital":
         return image
@@ -78,5 +78,5 @@ def through(medium: str, image: Image.Image, view: View, seed: int, name: str) -
     return Image.fromarray(np.asarray(SIMULATIONS[medium](enlarged(image, view), random)))
 
 
-def titled(medium: str) -> str:
+def medium_title(medium: str) -> str:
     return medium if medium == "digital" else f"simulated {medium}"

@@ -15,7 +15,7 @@ from raymorph.sheets.cells import is_number
 from raymorph.sheets.header import Headings
 from raymorph.sheets.rows import Row
 from raymorph.sheets.sheet import Sheet
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 
 _PHOTO = r"(face|image|img|photo|picture|file|source|subject|name|path)*"
 _HEADINGS = Headings(
@@ -110,7 +110,7 @@ class _MorphFiles:
 
 
 def read_pair_list(
-    path: Place,
+    path: StoragePath,
     faces: Sequence[Face],
     rejects: Mapping[str, str],
     note: Callable[[str], None],

@@ -15,7 +15,7 @@ from PIL import ExifTags, Image, ImageFile
 from raymorph.errors import UserError, first_line
 from raymorph.faces.colours import to_srgb
 from raymorph.faces.containers import JPEG_SIGNATURE, PNG_SIGNATURE, TIFF_SIGNATURES, sound_png, sound_tiff, strict_jpeg
-from raymorph.storage.paths import Place, names
+from raymorph.storage.paths import StoragePath, list_files
 
 pi_heif.register_heif_opener()
 
@@ -50,7 +50,7 @@ ORIENTATIONS = {
 HDR_TONE_CURVES = (16, 18)  # PQ and HLG (ITU-T H.273, table 3)
 
 
-class Unusable(Exception):
+class UnusablePhoto(Exception):
     """One photo cannot be used. The message is its reason in `rejects/`."""
 
 
@@ -73,11 +73,11 @@ class Listing:
     """The files whose suffix is not a photo's."""
 
 
-def list_folder(folder: Place) -> Listing:
+def list_folder(folder: StoragePath) -> Listing:
     """The files in and below a folder. Hidden files, litter and raymorph workspaces are left out altogether."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder; name the folder that holds the photos")
-    files = sorted(_walk(folder)) if isinstance(folder, Path) else names(folder, deep=True)
+    files = sorted(_walk(folder)) if isinstance(folder, Path) else list_files(folder, deep=True)
     workspaces = tuple(name.removesuffix("workspace.json") for name in files if name.endswith("/workspace.json"))
     files = [name for name in files if not _is_litter(name) and not name.startswith(workspaces)]
     photos = [name for name in files if is_photo_name(name)]
@@ -121,21 +121,21 @@ def read_photo(path: Path) -> Image.Image:
     Whatever is wrong with the file's content raises `Unusable`. Errors of storage and memory pass through.
     """
     if path.stat().st_size > MAX_FILE_SIZE:
-        raise Unusable(f"larger than {MAX_FILE_SIZE // 10**6:,} MB")
+        raise UnusablePhoto(f"larger than {MAX_FILE_SIZE // 10**6:,} MB")
     data = path.read_bytes()
     if not data:
-        raise Unusable("empty file")
+        raise UnusablePhoto("empty file")
     try:
         with warnings.catch_warnings(action="ignore"):
             photo = _decoded(_unpacked(data) if path.suffix.lower() == ".bz2" else data)
             transposition = _transposition(photo)
             photo = to_srgb(photo)
-    except (Unusable, MemoryError):
+    except (UnusablePhoto, MemoryError):
         raise
     except Image.DecompressionBombError:
-        raise Unusable(TOO_MANY_PIXELS) from None
+        raise UnusablePhoto(TOO_MANY_PIXELS) from None
     except Exception as error:  # Decoders raise errors of every kind, and nothing above touches storage.
-        raise Unusable(f"damaged file: {first_line(error)}") from None
+        raise UnusablePhoto(f"damaged file: {first_line(error)}") from None
     # Either way it is a new image, which holds neither the file's bytes nor its tags.
     photo = photo.copy() if transposition is None else photo.transpose(transposition)
     photo.info.clear()  # Colour profiles and camera data must not travel into the crop.
@@ -146,7 +146,7 @@ def _unpacked(packed: bytes) -> bytes:
     with bz2.open(io.BytesIO(packed)) as file:
         data = file.read(MAX_UNPACKED + 1)
     if len(data) > MAX_UNPACKED:
-        raise Unusable(f"larger than {MAX_UNPACKED // 10**6} MB when unpacked")
+        raise UnusablePhoto(f"larger than {MAX_UNPACKED // 10**6} MB when unpacked")
     return data
 
 
@@ -178,15 +178,15 @@ def _loaded(data: bytes) -> Image.Image:
     except Image.UnidentifiedImageError:
         if known_format := _format_by_signature(data):
             raise ValueError(f"its {known_format} header cannot be read") from None
-        raise Unusable("not in a readable image format") from None
+        raise UnusablePhoto("not in a readable image format") from None
     if picture.width * picture.height > MAX_PIXELS:
-        raise Unusable(TOO_MANY_PIXELS)
+        raise UnusablePhoto(TOO_MANY_PIXELS)
     if picture.info.get("nclx_profile", {}).get("transfer_characteristics") in HDR_TONE_CURVES:
-        raise Unusable("an HDR photo: export it as an ordinary JPEG")
+        raise UnusablePhoto("an HDR photo: export it as an ordinary JPEG")
     has_deep_colour = _has_deep_colour(picture)
     picture.load()
     if has_deep_colour and not any(picture.convert("RGB").convert("L").histogram()[64:]):
-        raise Unusable("nearly black: its colours use 14 of their 16 bits or fewer; save it with 8")
+        raise UnusablePhoto("nearly black: its colours use 14 of their 16 bits or fewer; save it with 8")
     return picture
 
 

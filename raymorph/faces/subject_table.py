@@ -15,7 +15,7 @@ from raymorph.sheets.cells import is_no_value, is_no_value_word
 from raymorph.sheets.header import Headings
 from raymorph.sheets.rows import Row
 from raymorph.sheets.sheet import Sheet
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 
 _NUMBERED = r"(id|no|nr|num|number|name)?"
 _HEADINGS = Headings(
@@ -41,7 +41,7 @@ class _Columns(NamedTuple):
     split: int | None = None
 
 
-def label_from_table(path: Place, sources: Sequence[str]) -> Labels:
+def label_from_table(path: StoragePath, sources: Sequence[str]) -> Labels:
     """The label of each photo. Rows for other photos are ignored, so one table serves any part of a collection."""
     photos = PhotoIndex(sources)
 

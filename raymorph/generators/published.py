@@ -16,7 +16,7 @@ from raymorph.errors import UserError
 from raymorph.generators.e4e import Encoder
 from raymorph.generators.generator import Generator, example_latents
 from raymorph.generators.stylegan2 import Synthesis
-from raymorph.pretrained.checkpoints import Checkpoint, Port
+from raymorph.pretrained.checkpoints import Checkpoint, CheckpointLayout
 from raymorph.pretrained.vgg16 import VGGFeatures
 from raymorph.pretrained.weights import Weights
 from raymorph.views import MASTER
@@ -64,7 +64,7 @@ _ATTENTION_NAMES = {"to_q": "query", "to_k": "key", "to_v": "value", "to_out.0":
 _VGG16_UNUSED = (*(f"features.{index}." for index in (17, 19, 21, 24, 26, 28)), "classifier.", "pre_logits.", "head.")
 
 
-class _SameKeys(Port):
+class _SameKeys(CheckpointLayout):
     """A network whose keys are already the published ones, but for the names of diffusers' attention layers."""
 
     def slots(self) -> dict[str, str]:

@@ -8,7 +8,7 @@ from torch import nn
 from raymorph.generators import vqgan
 from raymorph.generators.generator import Generator
 from raymorph.generators.wali import Shape
-from raymorph.storage.contents import Carried
+from raymorph.storage.contents import FileContents
 from raymorph.storage.tensor_files import pack, unpack
 from raymorph.views import View
 
@@ -38,7 +38,7 @@ def vqgan_bytes(networks: nn.ModuleDict, shape: vqgan.Shape, size: int, view: Vi
     return pack("VQGAN model", networks.state_dict(), record)
 
 
-def load_snapshot(file: Carried) -> Snapshot:
+def load_snapshot(file: FileContents) -> Snapshot:
     tensors, record = unpack(KINDS, file, "use a sound model.safetensors, or delete this one and run raymorph train")
     family, own = KINDS[record["kind"]], dict[str, Any]()
     latent: Latent = "other"

@@ -5,7 +5,6 @@ from importlib.metadata import version
 
 from raymorph.errors import UserError
 from raymorph.faces.detection import DETECTORS, DLIB_WEIGHTS
-from raymorph.faces.media import titled
 from raymorph.generators.published import PUBLISHED
 from raymorph.mad.census import Census
 from raymorph.mad.selection import Selection
@@ -97,7 +96,7 @@ Metadata, and so the file's length, differs by label: give a detector the pixels
 - Layout: {settings.format}
 - View: left {framing.view.left:g}, top {framing.view.top:g}, width {framing.view.width:g} of FFHQ's framing
 - Size before the medium: {framing.cut_size} px
-- Medium: {titled(framing.medium)}, seed {framing.seed}
+- Medium: {medium_title(framing.medium)}, seed {framing.seed}
 - Codec: {codec}
 
 ## Methods

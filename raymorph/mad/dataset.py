@@ -12,9 +12,9 @@ from raymorph.errors import UserError
 from raymorph.mad.exported import BONA_FIDE
 from raymorph.mad.grey import grey_images
 from raymorph.mad.selection import select
-from raymorph.settings import Chosen
-from raymorph.storage.paths import Location, Place
-from raymorph.validation import checked
+from raymorph.settings import DatasetChoice
+from raymorph.storage.paths import Location, StoragePath
+from raymorph.validation import check_settings
 from raymorph.views import MASTER, View
 from raymorph.workspace.tables import read_range
 from raymorph.workspace.workspace import Workspace
@@ -23,7 +23,7 @@ from raymorph.workspace.workspace import Workspace
 class _MorphRows(NamedTuple):
     """The rows of one stored part that belong to the split."""
 
-    part: Place
+    part: StoragePath
     method: str
     view: View
     rows: np.ndarray
@@ -38,7 +38,7 @@ class MorphDataset(torch.utils.data.Dataset):
     def __init__(
         self, location: Location, split: str, transform: Callable[[Image.Image], Any] = to_tensor, **choice: Any
     ) -> None:
-        selection = select(Workspace.open(location), checked(Chosen(**choice)))
+        selection = select(Workspace.open(location), check_settings(DatasetChoice(**choice)))
         if split not in selection.splits:
             raise UserError(f"the {split} split has no morphs; run raymorph pairs --split {split}, then generate")
         self.workspace = selection.workspace

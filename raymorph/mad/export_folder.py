@@ -17,7 +17,7 @@ from raymorph.faces.labels import SPLITS
 from raymorph.mad.exported import Entry
 from raymorph.storage import files
 from raymorph.storage.locks import lock_at
-from raymorph.storage.paths import Place, fetched, is_empty, names
+from raymorph.storage.paths import StoragePath, is_empty, list_files, map_in_threads
 
 FORMAT = 2  # Raise it when the same settings give other files, so that an export is never finished by two releases.
 RECORD = "export.json"
@@ -26,7 +26,7 @@ RECEIPTS = ".progress"
 
 @dataclass(frozen=True)
 class ExportFolder:
-    root: Place
+    root: StoragePath
     key: str
     """A hash of all that shapes the export's files."""
 
@@ -66,23 +66,23 @@ class ExportFolder:
         """Whether every file of the batch is there, just as it was written."""
         try:
             checksums = _read_record(self._receipt(number))["checksums"]
-            stored = fetched(lambda path: _checksum((self.root / path).read_bytes()), checksums)
+            stored = map_in_threads(lambda path: _checksum((self.root / path).read_bytes()), checksums)
             return list(stored) == list(checksums.values())
         except (FileNotFoundError, KeyError):
             return False
 
     def entries(self, numbers: Sequence[int]) -> Iterator[Entry]:
         """The images of these finished batches, in order."""
-        for receipt in fetched(lambda number: files.read_json(self._receipt(number)), numbers):
+        for receipt in map_in_threads(lambda number: files.read_json(self._receipt(number)), numbers):
             for values in receipt["entries"]:
                 yield Entry(**values)
 
-    def _receipt(self, number: int) -> Place:
+    def _receipt(self, number: int) -> StoragePath:
         return self.root / RECEIPTS / f"{self.key}-{number}.json"
 
     def _write_files(self, contents: Mapping[str, bytes]) -> None:
         if not isinstance(self.root, Path):
-            list(fetched(lambda path: files.replace(self.root / path, contents[path]), contents))
+            list(map_in_threads(lambda path: files.replace(self.root / path, contents[path]), contents))
             return
         # A file that a crash cuts short fails its checksum, so on a disk none needs to be flushed on its own.
         for folder in {path.rpartition("/")[0] for path in contents}:
@@ -92,7 +92,7 @@ class ExportFolder:
 
     def _remove_leftovers(self) -> None:
         """Deletes the receipts of an export that was here before, and the lists that a kill left half written."""
-        for name in names(self.root / RECEIPTS):
+        for name in list_files(self.root / RECEIPTS):
             if not name.startswith(self.key):
                 (self.root / RECEIPTS / name).unlink()
         if isinstance(self.root, Path):
@@ -112,7 +112,7 @@ class ExportFolder:
         if "content" in record:
             raise UserError(f"{self.root} holds an export of other morphs or settings; empty it or name a new folder")
         # Without a readable record, only the receipts say whose the images are.
-        has_receipts = bool(names(self.root / RECEIPTS, self.key))
+        has_receipts = bool(list_files(self.root / RECEIPTS, self.key))
         has_images = any(not is_empty(self.root / split) for split in SPLITS)
         if not (has_receipts and has_images):
             raise UserError(f"{self.root} is in use and is no export of these settings; name a new or empty folder")
@@ -122,7 +122,7 @@ def _checksum(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:20]
 
 
-def _read_record(path: Place) -> dict[str, Any]:
+def _read_record(path: StoragePath) -> dict[str, Any]:
     """A JSON file's values. One that is missing or damaged has none."""
     try:
         record = json.loads(path.read_bytes())

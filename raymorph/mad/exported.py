@@ -14,7 +14,7 @@ from PIL import ExifTags, Image
 from raymorph.metrics.tables import as_text
 from raymorph.settings import Export
 from raymorph.storage import files, png
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 
 BONA_FIDE, ATTACK, LIVE = "bonafide", "attack", "live"
 TEXT_COLUMNS = ("id", "label", "split", "method", "run", "pair_set")
@@ -109,7 +109,7 @@ def _shard_record(entry: Entry) -> dict[str, str | float]:
     return record
 
 
-def write_lists(out: Place, entries: Iterable[Entry], probe_ids: Mapping[str, str], settings: Export) -> None:
+def write_lists(out: StoragePath, entries: Iterable[Entry], probe_ids: Mapping[str, str], settings: Export) -> None:
     """Writes the manifest and the format's own lists. `probe_ids` has the id of each photo's live photo."""
     with ExitStack() as stack:
         opened: dict[str, TextIO] = {}

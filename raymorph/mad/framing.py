@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from raymorph.errors import UserError
-from raymorph.faces.media import passport_size, through
+from raymorph.faces.media import apply_medium, passport_size
 from raymorph.storage import png
 from raymorph.views import MASTER, View, resampler
 from raymorph.workspace.runs import Run
@@ -33,7 +33,7 @@ class Framing:
         image = self.cut(stored, have)
         if grey:  # A tint would change what the medium does, such as how a codec spends its bytes.
             image = _without_colour(image)
-        image = self._at_size(through(self.medium, image, self.view, self.seed, name))
+        image = self._at_size(apply_medium(self.medium, image, self.view, self.seed, name))
         return _without_colour(image) if grey else image
 
     def cut(self, stored: bytes, have: View) -> Image.Image:

@@ -17,7 +17,7 @@ from raymorph.faces.labels import Face
 from raymorph.mad.selection import Selection
 from raymorph.storage import png
 from raymorph.storage.hashing import digest
-from raymorph.storage.paths import fetched
+from raymorph.storage.paths import map_in_threads
 from raymorph.workspace.tables import read_where
 from raymorph.workspace.workspace import Workspace
 
@@ -82,7 +82,7 @@ def _grey_photos(workspace: Workspace, faces: Iterable[Face]) -> frozenset[str]:
         rows = read_where(workspace.part("faces", part), ["face_id", "image"], "face_id", ids_by_part[part]).to_pylist()
         return [row["face_id"] for row in rows if colourfulness(png.open_png(row["image"])) <= GREY_TOLERANCE]
 
-    return frozenset(face_id for face_ids in fetched(grey_in, ids_by_part) for face_id in face_ids)
+    return frozenset(face_id for face_ids in map_in_threads(grey_in, ids_by_part) for face_id in face_ids)
 
 
 def _candidates(selection: Selection, grey_photos: frozenset[str]) -> Iterator[_Candidate]:

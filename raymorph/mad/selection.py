@@ -13,9 +13,9 @@ from raymorph.faces.labels import SPLITS, Face
 from raymorph.faces.names import normal_name
 from raymorph.mad.framing import Framing, shared_framing
 from raymorph.mad.run_names import readable_names
-from raymorph.settings import Chosen
-from raymorph.storage.paths import fetched
-from raymorph.workspace.finished import Finished, finished_runs
+from raymorph.settings import DatasetChoice
+from raymorph.storage.paths import map_in_threads
+from raymorph.workspace.finished import FinishedRun, finished_runs
 from raymorph.workspace.runs import Run, Shard
 from raymorph.workspace.tables import read_table
 from raymorph.workspace.workspace import Workspace
@@ -26,7 +26,7 @@ class Selection:
     """The chosen runs, and the photos that belong beside their morphs."""
 
     workspace: Workspace
-    finished: list[Finished]
+    finished: list[FinishedRun]
     left_out: list[str]
     """A sentence for each run that could not be used."""
     names: dict[str, str]
@@ -62,7 +62,7 @@ class Selection:
         return _morph_tables(self.workspace, self.finished, columns)
 
 
-def select(workspace: Workspace, settings: Chosen) -> Selection:
+def select(workspace: Workspace, settings: DatasetChoice) -> Selection:
     """The data set that the settings choose. It is refused if a subject would be in two of its splits."""
     all_finished, left_out = finished_runs(workspace)
     if not all_finished:
@@ -91,7 +91,7 @@ def select(workspace: Workspace, settings: Chosen) -> Selection:
     )
 
 
-def _chosen_runs(candidates: list[Finished], names: Mapping[str, str], settings: Chosen) -> list[Finished]:
+def _chosen_runs(candidates: list[FinishedRun], names: Mapping[str, str], settings: DatasetChoice) -> list[FinishedRun]:
     def aliases(run: Run) -> set[str]:
         return {run.method, run.name, names[run.name]}
 
@@ -113,16 +113,16 @@ def _check_known(wanted: Sequence[str], known: set[str], what: str) -> None:
 
 
 def _morph_tables(
-    workspace: Workspace, chosen: Sequence[Finished], columns: Sequence[str]
+    workspace: Workspace, chosen: Sequence[FinishedRun], columns: Sequence[str]
 ) -> Iterator[tuple[Run, Shard, pa.Table]]:
     shards = [(finished.run, shard) for finished in chosen for shard in finished.shards]
     parts = [workspace.part("morphs", shard.name) for _, shard in shards]
-    tables = fetched(lambda part: read_table(part, columns), parts)
+    tables = map_in_threads(lambda part: read_table(part, columns), parts)
     for (run, shard), table in zip(shards, tables, strict=True):
         yield run, shard, table
 
 
-def _morph_sources(workspace: Workspace, chosen: Sequence[Finished]) -> tuple[set[str], set[tuple[str, str]]]:
+def _morph_sources(workspace: Workspace, chosen: Sequence[FinishedRun]) -> tuple[set[str], set[tuple[str, str]]]:
     """The ids of the faces that the morphs were made of, and their subjects, each with its morph's split."""
     face_ids: set[str] = set()
     subjects: set[tuple[str, str]] = set()

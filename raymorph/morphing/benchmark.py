@@ -35,7 +35,7 @@ def paired(faces: int) -> Pairs:
 
 
 @dataclass(frozen=True)
-class Timed:
+class Timing:
     morphs: list[bytes]
     """PNG files, in the order of their pairs."""
     face_seconds: float
@@ -47,7 +47,7 @@ class Timed:
         """Morphs a second, phase 1 included."""
         return 1 / (self.morph_seconds + 2 * self.face_seconds / pairs_per_face)
 
-    def speedup(self, paper: "Timed", pairs_per_face: float = SIDE) -> float:
+    def speedup(self, paper: "Timing", pairs_per_face: float = SIDE) -> float:
         """The paper's procedure inverts both faces for every pair."""
         return self.rate(pairs_per_face) / paper.rate(1)
 
@@ -68,19 +68,19 @@ def time_morphs(
 
 def time_method(
     method: TwoPhase, masters: Tensor, pairs: Pairs, batch: int, progress: Progress = lambda _: None
-) -> tuple[Timed, Inverted]:
+) -> tuple[Timing, Inverted]:
     """Inverts each of the masters once, then morphs the pairs."""
     start = now(masters.device)
     faces = Inverted.join([method.invert(some) for some in masters.split(batch)])
     face_seconds = (now(masters.device) - start) / len(masters)
     morphs, morph_seconds = time_morphs(method, faces, pairs, batch, progress)
-    return Timed(morphs, face_seconds, morph_seconds), faces
+    return Timing(morphs, face_seconds, morph_seconds), faces
 
 
-def time_paper(method: TwoPhase, masters: Tensor, pairs: Pairs, progress: Progress = lambda _: None) -> Timed:
+def time_paper(method: TwoPhase, masters: Tensor, pairs: Pairs, progress: Progress = lambda _: None) -> Timing:
     """One pair at a time, each with both its faces inverted afresh."""
     each = [time_method(method, masters[list(pair)], [(0, 1)], 1, progress)[0] for pair in pairs]
-    return Timed(
+    return Timing(
         [timed.morphs[0] for timed in each],
         sum(timed.face_seconds for timed in each) / len(pairs),
         sum(timed.morph_seconds for timed in each) / len(pairs),
@@ -93,7 +93,7 @@ def targets(plain: TwoPhase, masters: Tensor, pairs: Pairs) -> list[Tensor]:
     return plain.worst_cases(a, b)
 
 
-def matmul_share(method: TwoPhase, timed: Timed, masters: Tensor) -> float:
+def matmul_share(method: TwoPhase, timed: Timing, masters: Tensor) -> float:
     """The networks' arithmetic in `timed` as a share of what large matrix products reach in the same precision.
 
     An input gradient counts as much as the forward pass, and upsampling as fused, which is the least work.

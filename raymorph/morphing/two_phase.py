@@ -9,7 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from raymorph.compute.cuda_graphs import Replayed
+from raymorph.compute.cuda_graphs import CudaGraphed
 from raymorph.compute.layers import Frozen
 from raymorph.generators.generator import Generator
 from raymorph.morphing.colours import recoloured
@@ -44,7 +44,7 @@ class TwoPhase(Method):
             assert isinstance(generator.decode, Frozen)
             self.search_decode = generator.decode.fast(dtype)
             self.search_systems = [system.fast(dtype) for system in self.systems]
-        self.graphs: dict[tuple[str, int], Replayed] = {}
+        self.graphs: dict[tuple[str, int], CudaGraphed] = {}
         if recipe.whiten and recipe.morph_passes:
             self.whitening = whitening(self._embedded, self._any_latent(self.systems[0].mean).flatten(1))
 
@@ -103,7 +103,7 @@ class TwoPhase(Method):
     def _on_device(self, search: Callable[..., Tensor], passes: int, start: Tensor) -> Callable[..., Tensor]:
         if not (start.is_cuda and passes and self.recipe.optimiser == "fast"):
             return search
-        return self.graphs.setdefault((search.__name__, passes), Replayed(search))
+        return self.graphs.setdefault((search.__name__, passes), CudaGraphed(search))
 
     def _embedded(self, latents: Tensor) -> Tensor:
         decoded, systems = self._searched(latents), zip(self.search_systems, self.weights, strict=True)

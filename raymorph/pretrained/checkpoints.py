@@ -53,7 +53,7 @@ _STAND_INS: list[Any] = [
 
 
 @dataclass(frozen=True)
-class Port:
+class CheckpointLayout:
     """A network without weights, and the published names of those of its layers that have any, in its own order."""
 
     network: nn.Module
@@ -95,7 +95,7 @@ class Checkpoint:
     def has(self, prefix: str) -> bool:
         return any(key.startswith(prefix) for key in self.tensors)
 
-    def fill(self, port: Port, unused: tuple[str, ...] = ()) -> nn.Module:
+    def fill(self, port: CheckpointLayout, unused: tuple[str, ...] = ()) -> nn.Module:
         """The network with its weights. Only keys that begin as in `unused`, a classifier's, may be left over."""
         layout = port.layout()
         found = {key: tensor.shape for key, tensor in self.tensors.items() if not key.startswith(unused)}

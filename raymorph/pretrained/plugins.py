@@ -22,7 +22,7 @@ def is_plugin(name: str) -> bool:
     return bool(PLUGIN.fullmatch(name))
 
 
-def built(name: str, kind: type[T]) -> T:
+def build_plugin(name: str, kind: type[T]) -> T:
     """What the factory returns. Its module is installed, on PYTHONPATH, or in the current folder."""
     module, _, factory = name.partition(":")
     if (here := str(Path.cwd())) not in sys.path:

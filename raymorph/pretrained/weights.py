@@ -7,17 +7,17 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from raymorph.errors import UserError
-from raymorph.storage.contents import Carried
-from raymorph.storage.paths import Place, place
+from raymorph.storage.contents import FileContents
+from raymorph.storage.paths import StoragePath, to_path
 
 
-def weights_folder(may_be_new: bool = False) -> Place:
+def weights_folder(may_be_new: bool = False) -> StoragePath:
     """The folder of pretrained weights. One that the user named must exist, or a typo would hide every model.
 
     An S3 prefix exists only once it holds a file, so a caller that installs models passes `may_be_new`.
     """
     named = os.environ.get("RAYMORPH_WEIGHTS")
-    folder = place(named or "~/.cache/raymorph")
+    folder = to_path(named or "~/.cache/raymorph")
     if not named or folder.is_dir():
         return folder
     if isinstance(folder, Path) or folder.is_file():
@@ -48,24 +48,24 @@ class Weights:
         """The flag of `raymorph weights MODEL` that installs it."""
         return "--download" if self.download else "--adopt FILE"
 
-    def folder(self, may_be_new: bool = False) -> Place:
+    def folder(self, may_be_new: bool = False) -> StoragePath:
         if self.embedded:  # That package cannot be imported without pkg_resources.
             return Path(str(distribution("face-recognition-models").locate_file("face_recognition_models/models")))
         return weights_folder(may_be_new)
 
-    def find(self, may_be_new: bool = False) -> Place | None:
+    def find(self, may_be_new: bool = False) -> StoragePath | None:
         """The model's file, if it is installed."""
         folder = self.folder(may_be_new)
         return next((folder / name for name in self.sha256 if (folder / name).is_file()), None)
 
-    def verified(self) -> Carried:
+    def read_verified(self) -> FileContents:
         path = self.find()
         if path is None:
             raise UserError(
                 f"{next(iter(self.sha256))} is not in {self.folder()}; get it from {self.source}"
                 + ("" if self.embedded else " and see `raymorph weights`, or set RAYMORPH_WEIGHTS to its folder")
             )
-        file = Carried.read(path)
+        file = FileContents.read(path)
         if (pinned := self.sha256[path.name]) and pinned != hashlib.sha256(file.data).hexdigest():
             raise UserError(f"{path} is damaged or is another model (its SHA-256 differs); get it from {self.source}")
         return file

@@ -24,9 +24,9 @@ from raymorph.recognition import (
 )
 from raymorph.recognition.examination import check_embeddings, is_changed_by_blind_rewrite, is_differentiable
 from raymorph.recognition.system import Description, System, example_inputs
-from raymorph.storage.contents import Carried
+from raymorph.storage.contents import FileContents
 from raymorph.storage.hashing import digest
-from raymorph.storage.paths import Place, names
+from raymorph.storage.paths import StoragePath, list_files
 
 Loader = Callable[[Path, Description], System]
 
@@ -46,11 +46,11 @@ BUILT_IN: dict[str, tuple[Weights, Description, Loader]] = {
 
 
 @dataclass(frozen=True)
-class Installed:
+class InstalledSystem:
     """A system whose weights were found and checked. It takes them along to a worker."""
 
     name: str
-    file: Carried
+    file: FileContents
     """For a plug-in, only where its module is: each worker imports its own."""
     sha256: str
     description: Description
@@ -82,10 +82,10 @@ class Installed:
         return any(record["name"] == self.name or record["sha256"] == self.sha256 for record in records)
 
 
-def _users_own() -> dict[str, Place]:
+def _users_own() -> dict[str, StoragePath]:
     """Each NAME.onnx in the weights folder that has a NAME.yaml beside it, by the description's path."""
     folder = weights_folder()
-    files = names(folder)
+    files = list_files(folder)
     described = [folder / name for name in files if name.lower().endswith((".yaml", ".yml"))]
     own = {path.stem.lower(): path for path in described if f"{path.stem}.onnx" in files}
     for name in own.keys() & BUILT_IN.keys():
@@ -94,7 +94,7 @@ def _users_own() -> dict[str, Place]:
 
 
 def installed_names() -> list[str]:
-    files = set(names(weights_folder()))
+    files = set(list_files(weights_folder()))
     present = [name for name, (weights, _, _) in BUILT_IN.items() if weights.embedded or files & weights.sha256.keys()]
     return present + list(_users_own())
 
@@ -104,20 +104,20 @@ def _canonical(name: str) -> str:
     return name if is_plugin(name) else name.lower()
 
 
-def find_systems(entries: Iterable[str]) -> list[Installed]:
+def find_systems(entries: Iterable[str]) -> list[InstalledSystem]:
     """Each of the named systems once; if none is named, every installed one."""
     return [find_system(name) for name in dict.fromkeys(map(_canonical, entries)) or installed_names()]
 
 
-def find_system(name: str) -> Installed:
+def find_system(name: str) -> InstalledSystem:
     name = _canonical(name)
     if is_plugin(name):
         return _plugged_in(name)
     if name in BUILT_IN:
         weights, description, loader = BUILT_IN[name]
-        file = weights.verified()
+        file = weights.read_verified()
         pinned = weights.sha256[file.origin.name]
-        system = Installed(name, file, pinned or hashlib.sha256(file.data).hexdigest(), description, loader)
+        system = InstalledSystem(name, file, pinned or hashlib.sha256(file.data).hexdigest(), description, loader)
         return system if pinned else _loadable(system)
     own = _users_own()
     if name not in own:
@@ -127,7 +127,7 @@ def find_system(name: str) -> Installed:
 
 
 @torch.inference_mode(False)
-def _users_onnx_model(name: str, description_file: Place) -> Installed:
+def _users_onnx_model(name: str, description_file: StoragePath) -> InstalledSystem:
     from raymorph.recognition.onnx_graph import load_graph, read_with_weights
 
     file = read_with_weights(description_file.parent / f"{description_file.stem}.onnx")
@@ -153,17 +153,17 @@ def _users_onnx_model(name: str, description_file: Place) -> Installed:
         why_no_gradient = "its output has no gradient; use its unquantised form, or name another FR system"
     loader = partial(onnx_models.load, output=output, convert=not graph.is_scored_by_runtime)
     optimising_loader = partial(onnx_models.load, output=output, convert=True)
-    return Installed(name, file, sha256, description, loader, variant, why_no_gradient, optimising_loader)
+    return InstalledSystem(name, file, sha256, description, loader, variant, why_no_gradient, optimising_loader)
 
 
-def _loadable(system: Installed) -> Installed:
+def _loadable(system: InstalledSystem) -> InstalledSystem:
     """With no known hash, only loading shows that a file is sound."""
     system.load()
     return system
 
 
 @torch.inference_mode(False)
-def _plugged_in(name: str) -> Installed:
+def _plugged_in(name: str) -> InstalledSystem:
     try:
         system = plugged_in.build(name)
     except UserError as error:
@@ -173,9 +173,9 @@ def _plugged_in(name: str) -> Installed:
     sha256 = fingerprint(name, [system])
     check_embeddings(name, system)
     no_gradient = "its embeddings have no gradient; make its network differentiable, or name another FR system"
-    return Installed(
+    return InstalledSystem(
         name,
-        Carried(plugged_in.source_file(name), b""),
+        FileContents(plugged_in.source_file(name), b""),
         sha256,
         system.description,
         loader=partial(plugged_in.load, name, sha256),
@@ -204,7 +204,7 @@ def named_numbers(entries: Iterable[str], default: float | None = None) -> dict[
     return numbers
 
 
-def find_weighted(entries: Iterable[str]) -> list[tuple[Installed, float]]:
+def find_weighted(entries: Iterable[str]) -> list[tuple[InstalledSystem, float]]:
     """The systems to optimise or train against, each with its weight in the loss."""
     weights = named_numbers(entries, default=1.0)
     for name, weight in weights.items():
@@ -217,5 +217,5 @@ def find_weighted(entries: Iterable[str]) -> list[tuple[Installed, float]]:
     return systems
 
 
-def load_weighted(systems: Iterable[tuple[Installed, float]]) -> list[tuple[System, float]]:
+def load_weighted(systems: Iterable[tuple[InstalledSystem, float]]) -> list[tuple[System, float]]:
     return [(system.load(for_optimising=True), weight) for system, weight in systems]

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from raymorph.pretrained.checkpoints import Checkpoint, Port, weighted_layers
+from raymorph.pretrained.checkpoints import Checkpoint, CheckpointLayout, weighted_layers
 from raymorph.pretrained.weights import Weights
 from raymorph.recognition.stretch import Stretch
 from raymorph.recognition.system import Description, System
@@ -21,7 +21,7 @@ WEIGHTS = Weights(
 DESCRIPTION = Description(size=216, view=View(0.099, 0.145, 0.802), mean=(127.5, 127.5, 127.5), std=(128, 128, 128))
 
 
-def port() -> Port:
+def port() -> CheckpointLayout:
     from facenet_pytorch.models.inception_resnet_v1 import BasicConv2d, InceptionResnetV1
 
     with torch.device("meta"):
@@ -30,7 +30,7 @@ def port() -> Port:
     for name, layer in list(network.named_modules()):
         if isinstance(layer, BasicConv2d):  # Only in a Sequential is a BatchNorm folded away.
             network.set_submodule(name, nn.Sequential(*layer.children()))
-    return Port(nn.Sequential(Stretch(28, 160), network), names)
+    return CheckpointLayout(nn.Sequential(Stretch(28, 160), network), names)
 
 
 def load(path: Path, description: Description) -> System:

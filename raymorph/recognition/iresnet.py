@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from raymorph.pretrained.checkpoints import Checkpoint, Port
+from raymorph.pretrained.checkpoints import Checkpoint, CheckpointLayout
 
 BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 14, 3), 100: (3, 13, 30, 3)}
 """The blocks in each of the four stages, by depth."""
@@ -47,7 +47,7 @@ class Variant:
         count = sum(key.endswith(ending) for key in checkpoint.tensors)
         return checkpoint.fill(self.port(min(BLOCKS, key=lambda depth: abs(sum(BLOCKS[depth]) - count))), unused)
 
-    def port(self, depth: int) -> Port:
+    def port(self, depth: int) -> CheckpointLayout:
         with torch.device("meta"):
             layers = [nn.Conv2d(3, 64, 3, 1, 1, bias=False), nn.BatchNorm2d(64, self.eps), nn.PReLU(64)]
             names = ["conv1", "bn1", "prelu"] if self.staged else [f"input_layer.{index}" for index in range(3)]
@@ -61,7 +61,7 @@ class Variant:
             layers += [nn.BatchNorm2d(512, self.eps), nn.Flatten(), nn.Linear(512 * 7 * 7, 512)]
             layers.append(nn.BatchNorm1d(512, self.eps, affine=self.last_affine))
         names += ["bn2", "fc", "features"] if self.staged else [f"output_layer.{index}" for index in (0, 3, 4)]
-        return Port(nn.Sequential(*layers), [self.prefix + name for name in names])
+        return CheckpointLayout(nn.Sequential(*layers), [self.prefix + name for name in names])
 
     def _block(self, inputs: int, width: int, stride: int) -> _Block:
         body = [nn.BatchNorm2d(inputs, self.eps), nn.Conv2d(inputs, width, 3, 1, 1, bias=False)]

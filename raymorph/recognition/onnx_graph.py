@@ -19,8 +19,8 @@ from torch import Tensor, nn
 from raymorph.errors import UserError, first_line
 from raymorph.recognition.onnx_graph_runtime import RuntimeNetwork
 from raymorph.recognition.onnx_input import InputLayout, remove_spare_inputs
-from raymorph.storage.contents import Carried
-from raymorph.storage.paths import Place
+from raymorph.storage.contents import FileContents
+from raymorph.storage.paths import StoragePath
 
 CONVERTER_OPSET = 17  # the newest that onnx2torch knows
 TOLERANCE = 1e-3  # as a share of an embedding's largest number
@@ -81,7 +81,7 @@ def load_graph(path: Path, examples: Tensor, output: str | None, convert: bool) 
         return LoadedGraph(runtime, later_output, first_line(error))
 
 
-def read_with_weights(path: Place) -> Carried:
+def read_with_weights(path: StoragePath) -> FileContents:
     """The model's file, and the files beside it in which exporters keep large weights."""
     data = path.read_bytes()
     try:
@@ -92,7 +92,7 @@ def read_with_weights(path: Place) -> Carried:
     for name in beside:
         if Path(name).is_absolute() or ".." in Path(name).parts or not (path.parent / name).is_file():
             raise UserError(f'{path} keeps its weights in "{name}", which is not in its folder; put it there')
-    return Carried(path, data, {name: (path.parent / name).read_bytes() for name in sorted(beside)})
+    return FileContents(path, data, {name: (path.parent / name).read_bytes() for name in sorted(beside)})
 
 
 def _converted(path: Path, runtime: RuntimeNetwork, examples: Tensor, expected: Tensor) -> ConvertedNetwork:

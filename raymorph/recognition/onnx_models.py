@@ -8,7 +8,7 @@ from raymorph.errors import UserError
 from raymorph.pretrained.weights import Weights
 from raymorph.recognition.system import Channels, Comparator, Description, System, example_inputs
 from raymorph.settings import Positive, strict
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 from raymorph.views import ARCFACE, DLIB_CHIP, View
 
 SFACE_WEIGHTS = Weights(
@@ -53,7 +53,7 @@ class _Described:
     """The name of the output that holds the embedding. PyTorch's exporter gives outputs numbers for names."""
 
 
-def read_description(path: Place) -> tuple[Description, str | None]:
+def read_description(path: StoragePath) -> tuple[Description, str | None]:
     """The description in a YAML file, and the name of the embedding's output if the file gives it."""
     from raymorph.validation import read_yaml, validated
 

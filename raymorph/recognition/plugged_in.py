@@ -10,7 +10,7 @@ from raymorph.recognition.system import Description, System
 
 def build(name: str) -> System:
     """What the factory returns, on the CPU."""
-    return plugins.built(name, System).cpu()
+    return plugins.build_plugin(name, System).cpu()
 
 
 def source_file(name: str) -> Path:

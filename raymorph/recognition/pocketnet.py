@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from raymorph.pretrained.checkpoints import Checkpoint, Port, weighted_layers
+from raymorph.pretrained.checkpoints import Checkpoint, CheckpointLayout, weighted_layers
 from raymorph.pretrained.weights import Weights
 from raymorph.recognition.system import Description, System
 from raymorph.views import ARCFACE
@@ -94,10 +94,10 @@ class _Network(nn.Module):
         return self.tail(newer)
 
 
-def port() -> Port:
+def port() -> CheckpointLayout:
     with torch.device("meta"):
         network = _Network()
-    return Port(network, list(weighted_layers(network)))
+    return CheckpointLayout(network, list(weighted_layers(network)))
 
 
 def load(path: Path, description: Description) -> System:

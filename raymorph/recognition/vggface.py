@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from raymorph.pretrained.checkpoints import Checkpoint, Port
+from raymorph.pretrained.checkpoints import Checkpoint, CheckpointLayout
 from raymorph.pretrained.weights import Weights
 from raymorph.recognition.stretch import Stretch
 from raymorph.recognition.system import Description, System
@@ -20,13 +20,15 @@ WEIGHTS = Weights(
 DESCRIPTION = Description(size=112, view=ARCFACE, mean=(129.186279, 104.762383, 93.593964), std=(1, 1, 1))
 
 
-def port() -> Port:
+def port() -> CheckpointLayout:
     from torchvision.models import vgg16
 
     with torch.device("meta"):
         vgg = vgg16(init_weights=False)
     names = [f"conv{stage + 1}_{index + 1}" for stage, count in enumerate((2, 2, 3, 3, 3)) for index in range(count)]
-    return Port(nn.Sequential(Stretch(8, 224), vgg.features, nn.Flatten(), vgg.classifier[:5]), [*names, "fc6", "fc7"])
+    return CheckpointLayout(
+        nn.Sequential(Stretch(8, 224), vgg.features, nn.Flatten(), vgg.classifier[:5]), [*names, "fc6", "fc7"]
+    )
 
 
 def load(path: Path, description: Description) -> System:

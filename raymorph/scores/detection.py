@@ -10,7 +10,7 @@ from raymorph.scores.numbers import ScoreSheet, stands_for_score
 from raymorph.sheets.cells import is_number
 from raymorph.sheets.header import Headings
 from raymorph.sheets.rows import Row
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 
 _ID = re.compile(r"(?:.*[/\\_])?([0-9a-f]{20})(?:\.\w+)?", re.IGNORECASE)
 _LIVE = re.compile(r"live_[0-9a-f]{20}", re.IGNORECASE)
@@ -26,7 +26,7 @@ _HEADINGS = Headings(
 )
 
 
-def read_named(path: Place) -> list[tuple[str, str, float]]:
+def read_named(path: StoragePath) -> list[tuple[str, str, float]]:
     """Where each score stands, the id of its image, and the score. A second image on a line is the live one."""
     sheet = ScoreSheet(path, _HEADINGS, lambda row: bool(_ids(row)) or any(map(stands_for_score, row.cells[1:])))
     other_images = sheet.headed("other image")
@@ -50,7 +50,7 @@ def read_named(path: Place) -> list[tuple[str, str, float]]:
     return results
 
 
-def read_bare(path: Place) -> np.ndarray:
+def read_bare(path: StoragePath) -> np.ndarray:
     """One score a line, as Revelio writes them."""
     sheet = ScoreSheet(path, _HEADINGS, _begins_with_score)
     lines = []

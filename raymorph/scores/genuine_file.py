@@ -7,7 +7,7 @@ from raymorph.faces.subject_cells import SubjectCells
 from raymorph.scores.numbers import ScoreSheet, stands_for_score
 from raymorph.scores.thresholds import Threshold
 from raymorph.sheets.header import Headings
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 
 _HEADINGS = Headings(
     {"subject": r".*subj.*", "sample": r".*sample.*", "score": r".*(score|similarity|distance)"},
@@ -16,7 +16,7 @@ _HEADINGS = Headings(
 _NEEDS = "a line needs subject, sample, that subject, another sample and score"
 
 
-def read_genuine(path: Place, threshold: Threshold) -> tuple[np.ndarray, np.ndarray]:
+def read_genuine(path: StoragePath, threshold: Threshold) -> tuple[np.ndarray, np.ndarray]:
     """The scores, and for each the number of its subject."""
     sheet = ScoreSheet(path, _HEADINGS, lambda row: len(row.cells) > 3 and any(map(stands_for_score, row.cells)))
     subjects = SubjectCells()

@@ -14,7 +14,7 @@ from raymorph.scores.thresholds import Threshold
 from raymorph.sheets.cells import as_number, is_number
 from raymorph.sheets.header import Headings, bare_heading
 from raymorph.sheets.rows import Row
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 
 _HEADINGS = Headings(
     {
@@ -39,7 +39,7 @@ class Entry(NamedTuple):
 
 
 def read_morph_file(
-    path: Place, threshold: Threshold, form: str | None, subjects: SubjectCells, note: Callable[[str], None]
+    path: StoragePath, threshold: Threshold, form: str | None, subjects: SubjectCells, note: Callable[[str], None]
 ) -> dict[tuple[str, str], Entry]:
     """The entry of each morph and subject. `form` is `map` or `mvr`; without it, the content tells."""
     sheet = ScoreSheet(path, _HEADINGS, _is_data)

@@ -15,7 +15,7 @@ from raymorph.sheets.cells import (
 from raymorph.sheets.header import Headings
 from raymorph.sheets.rows import Row
 from raymorph.sheets.sheet import Sheet
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 
 NOT_ACQUIRED = {"", "nan", "na", "n/a", "fta"}
 
@@ -34,7 +34,7 @@ def stands_for_score(cell: str) -> bool:
 class ScoreSheet(Sheet):
     """A table that has at least one line of scores."""
 
-    def __init__(self, path: Place, headings: Headings, is_data: Callable[[Row], bool]) -> None:
+    def __init__(self, path: StoragePath, headings: Headings, is_data: Callable[[Row], bool]) -> None:
         super().__init__(path, headings, is_data)
         if not any(map(is_data, self.sample)):
             last = (self.sample or self.skipped)[-1]

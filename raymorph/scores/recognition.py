@@ -12,7 +12,7 @@ from raymorph.faces.subject_cells import SubjectCells
 from raymorph.metrics.intervals import NOBODY
 from raymorph.scores.morph_file import Entry, read_morph_file
 from raymorph.scores.thresholds import Threshold
-from raymorph.storage.paths import Place, names
+from raymorph.storage.paths import StoragePath, list_files
 
 MOST_EMPTY_SCORES = 50_000_000
 """The limit for the padding that gives every morph of a system as many subjects and scores as the largest."""
@@ -30,9 +30,9 @@ class Attempts:
     """False if subjects are only called S1, S2 and so on. Each morph then counts as having people of its own."""
 
 
-def find_file(folder: Place, system: str, endings: Sequence[str]) -> Place | None:
+def find_file(folder: StoragePath, system: str, endings: Sequence[str]) -> StoragePath | None:
     """The file named after the system with the first of the `endings` that any has."""
-    files = names(folder)
+    files = list_files(folder)
     for ending in endings:
         wanted = {name_key(f"{system}{ending}{suffix}") for suffix in _SUFFIXES}
         fits = [name for name in files if name_key(name) in wanted]
@@ -44,7 +44,7 @@ def find_file(folder: Place, system: str, endings: Sequence[str]) -> Place | Non
 
 
 def read_attempts(
-    folder: Place, thresholds: Mapping[str, Threshold], form: str | None, note: Callable[[str], None]
+    folder: StoragePath, thresholds: Mapping[str, Threshold], form: str | None, note: Callable[[str], None]
 ) -> Attempts:
     """The scores in each system's file. All files must have the same morphs, subjects and numbers of probes."""
     paths = [_morph_file(folder, system) for system in thresholds]
@@ -64,17 +64,17 @@ def read_attempts(
     return Attempts(grid.scores, grid.probes, subjects, names_people)
 
 
-def _morph_file(folder: Place, system: str) -> Place:
+def _morph_file(folder: StoragePath, system: str) -> StoragePath:
     if path := find_file(folder, system, ("", "_mvr")):
         return path
-    hint = suggest(f"{system}.txt", names(folder)) or "; add it, or take the system out of the thresholds"
+    hint = suggest(f"{system}.txt", list_files(folder)) or "; add it, or take the system out of the thresholds"
     raise UserError(f"{folder} has no {system}.txt or {system}.csv{hint}")
 
 
 class _Grid:
     """The array of all scores. The first system's file lays it out, and the other files must fit it."""
 
-    def __init__(self, path: Place, entries: Mapping[tuple[str, str], Entry], systems: int) -> None:
+    def __init__(self, path: StoragePath, entries: Mapping[tuple[str, str], Entry], systems: int) -> None:
         self.path = path
         subjects_of = defaultdict(list)
         for morph, subject in entries:
@@ -110,7 +110,7 @@ class _Grid:
             self.subjects[slot] = numbers[subject]
         self.scores = np.full((len(subjects_of), systems, most_subjects, max(counts)), np.nan)
 
-    def fill(self, system_index: int, path: Place, entries: Mapping[tuple[str, str], Entry]) -> None:
+    def fill(self, system_index: int, path: StoragePath, entries: Mapping[tuple[str, str], Entry]) -> None:
         """Puts in the scores of one system."""
         for (morph, subject), (line, scores) in entries.items():
             slot = self.slots.get((morph, subject))

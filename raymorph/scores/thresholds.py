@@ -9,7 +9,7 @@ from raymorph.faces.names import name_key
 from raymorph.scores.numbers import NOT_ACQUIRED, ScoreSheet
 from raymorph.sheets.documents import load_json
 from raymorph.sheets.rows import Row
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 
 _FORM = '{"SYSTEM": [0.5, true]}, with false for a distance'
 _ROUNDING = 1e-4  # One minus a cosine can fall this far below zero.
@@ -48,7 +48,7 @@ class Threshold(NamedTuple):
         return score
 
 
-def read_thresholds(path: Place) -> dict[str, Threshold]:
+def read_thresholds(path: StoragePath) -> dict[str, Threshold]:
     """Each system's threshold, from a JSON file as the MAP tool reads it."""
     entries = load_json(path, "system", _FORM)
     if not (isinstance(entries, dict) and entries):

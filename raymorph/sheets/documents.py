@@ -9,7 +9,7 @@ import yaml
 
 from raymorph.errors import UserError, first_line
 from raymorph.sheets.text import read_text
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 
 MOST_LEVELS = 20
 MOST_VALUES = 10_000
@@ -20,7 +20,7 @@ _TAG = "tag:yaml.org,2002:"
 _MISREAD = re.compile(r"[-+]?0[\d_]+|[-+]?\d[\d_]*:[\d:._]+|yes|no|on|off", re.IGNORECASE)
 
 
-def load_yaml(path: Place, normal_key: Callable[[str], str]) -> Any:
+def load_yaml(path: StoragePath, normal_key: Callable[[str], str]) -> Any:
     """The content of a YAML file, with every key as text and in its normal form."""
     text = read_text(path)
     try:
@@ -38,7 +38,7 @@ def load_yaml(path: Place, normal_key: Callable[[str], str]) -> Any:
         raise _too_deep(str(path)) from None
 
 
-def load_json(path: Place, key_meaning: str, form: str) -> Any:
+def load_json(path: StoragePath, key_meaning: str, form: str) -> Any:
     """The content of a JSON file, with every number as a float.
 
     For messages, `key_meaning` says what a key names, and `form` shows the user what to write.
@@ -62,7 +62,7 @@ def load_json(path: Place, key_meaning: str, form: str) -> Any:
     return content
 
 
-def _check_json_depth(path: Place, value: Any, level: int) -> None:
+def _check_json_depth(path: StoragePath, value: Any, level: int) -> None:
     if level > MOST_LEVELS:
         raise _too_deep(str(path))
     if isinstance(value, dict | list):
@@ -73,7 +73,7 @@ def _check_json_depth(path: Place, value: Any, level: int) -> None:
 class _YamlCheck:
     """A walk through a YAML file before any value is built. It follows aliases, so the limits also end loops."""
 
-    def __init__(self, path: Place, normal_key: Callable[[str], str]) -> None:
+    def __init__(self, path: StoragePath, normal_key: Callable[[str], str]) -> None:
         self.path = path
         self.normal_key = normal_key
         self.values = 0
@@ -122,7 +122,7 @@ class _YamlCheck:
                 raise UserError(f"{where}: this cannot be read as {kind}; correct it, or put it in quotes") from None
 
 
-def _where(path: Place, mark: Any) -> str:
+def _where(path: StoragePath, mark: Any) -> str:
     return f"{path} line {mark.line + 1}, column {mark.column + 1}" if mark else str(path)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from raymorph.errors import UserError
 from raymorph.sheets.text import read_lines
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 
 SEPARATORS = "\t;,|"
 MOST_CELLS = 2000
@@ -39,7 +39,7 @@ class Row(NamedTuple):
         return self.cells[column]
 
 
-def read_rows(path: Place) -> Iterator[Row]:
+def read_rows(path: StoragePath) -> Iterator[Row]:
     """The rows that hold anything, as they are read."""
     separator = _find_separator(path)
     for number, line in enumerate(read_lines(path), 1):
@@ -53,7 +53,7 @@ def read_rows(path: Place) -> Iterator[Row]:
             yield row
 
 
-def _find_separator(path: Place) -> str:
+def _find_separator(path: StoragePath) -> str:
     filled = (line for line in read_lines(path) if line.strip() and not _COMMENT_MARK.match(line))
     lines = list(itertools.islice(filled, SAMPLED_ROWS))
     separator = max(SEPARATORS, key=lambda candidate: sum(candidate in line.strip() for line in lines))
@@ -80,7 +80,7 @@ def _split(text: str, number: int, separator: str) -> Row:
     return Row(number, cells, len(written), bool(mark) or is_quoted_comment)
 
 
-def _check_row(path: Place, row: Row) -> None:
+def _check_row(path: StoragePath, row: Row) -> None:
     if len(row.cells) > MOST_CELLS:
         raise UserError(f"{path} line {row.line} has over {MOST_CELLS:,} cells; put each row on its own line")
     if row.cells and row.cells[-1].endswith("\n"):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from raymorph.errors import UserError
 from raymorph.sheets.header import Headings, bare_heading, find_header
 from raymorph.sheets.rows import SAMPLED_ROWS, Row, read_rows
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 
 _INDEX_HEADING = re.compile(r"|unnamed\d+|index|idx|level\d|row|no|nr")
 
@@ -15,7 +15,7 @@ _INDEX_HEADING = re.compile(r"|unnamed\d+|index|idx|level\d|row|no|nr")
 class Sheet:
     """A table whose rows of data can be gone through once. Columns count from 0, and in messages from 1."""
 
-    def __init__(self, path: Place, headings: Headings, is_data: Callable[[Row], bool]) -> None:
+    def __init__(self, path: StoragePath, headings: Headings, is_data: Callable[[Row], bool]) -> None:
         self.path = path
         self._headings = headings
         self._unread = read_rows(path)

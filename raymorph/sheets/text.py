@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from raymorph.errors import UserError
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 
 MOST_CHARACTERS = 100_000
 """The limit for a line of a table, and for a whole YAML or JSON file."""
 
 
-def read_lines(path: Place) -> Iterator[str]:
+def read_lines(path: StoragePath) -> Iterator[str]:
     """The lines of a file of any length, as they are read."""
     with _open_text(path) as file:
         number = 0
@@ -26,7 +26,7 @@ def read_lines(path: Place) -> Iterator[str]:
             yield line
 
 
-def read_text(path: Place) -> str:
+def read_text(path: StoragePath) -> str:
     """The whole of a small file."""
     with _open_text(path) as file:
         text = file.read(MOST_CHARACTERS + 1)
@@ -37,7 +37,7 @@ def read_text(path: Place) -> str:
 
 
 @contextmanager
-def _open_text(path: Place) -> Iterator[TextIO]:
+def _open_text(path: StoragePath) -> Iterator[TextIO]:
     try:
         with io.TextIOWrapper(path.open("rb"), "utf-8-sig") as file:
             yield file
@@ -47,10 +47,10 @@ def _open_text(path: Place) -> Iterator[TextIO]:
         raise UserError(f"{path} cannot be read: {error.strerror}") from None
 
 
-def _check_is_text(path: Place, text: str) -> None:
+def _check_is_text(path: StoragePath, text: str) -> None:
     if "\0" in text:
         raise _not_text(path)
 
 
-def _not_text(path: Place) -> UserError:
+def _not_text(path: StoragePath) -> UserError:
     return UserError(f'{path} is not UTF-8 text; save it as UTF-8 (in a spreadsheet: "CSV UTF-8")')

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from raymorph.compute.hardware import best_device, device_name, now, resolve_precision, tune_process
 from raymorph.errors import UserError
-from raymorph.faces.detection import Hog
+from raymorph.faces.detection import HogDetector
 from raymorph.faces.labels import Face
 from raymorph.morphing.benchmark import (
     SIDE,
     Pairs,
-    Timed,
+    Timing,
     copies,
     matmul_share,
     paired,
@@ -36,7 +36,7 @@ from raymorph.stages.generate.setup import set_up
 from raymorph.stages.progress import progress_bar
 from raymorph.storage import png
 from raymorph.storage.paths import Location
-from raymorph.validation import checked
+from raymorph.validation import check_settings
 from raymorph.views import MASTER
 from raymorph.workspace.workspace import Workspace
 
@@ -112,7 +112,7 @@ class Benchmark:
 def bench(location: Location, settings: Bench | None = None) -> Benchmark:
     workspace = Workspace.open(location)
     preset = PRESETS[workspace.preset]
-    settings = checked(settings or preset.bench)
+    settings = check_settings(settings or preset.bench)
     device, count, systems = best_device(), settings.baseline_pairs, settings.systems or preset.generate.systems
     precision: Any = resolve_precision(preset.generate.precision, device)
     wanted = replace(preset.generate, model=settings.model, systems=systems, precision=precision)
@@ -145,7 +145,7 @@ def bench(location: Location, settings: Bench | None = None) -> Benchmark:
             if device.type == "cuda":
                 time_morphs(method, faces, some[:batch], batch)  # to record its graph
             morphs, seconds = time_morphs(method, faces, some, batch)
-            timed = Timed(morphs, ours.face_seconds, seconds)
+            timed = Timing(morphs, ours.face_seconds, seconds)
             own = judged(timed)
         return Point(passes, timed.speedup(baseline), is_equal(own, reference), own)
 
@@ -189,12 +189,12 @@ def _faces(faces: Sequence[Face]) -> list[Face]:
     raise UserError("the benchmark needs source photos of two subjects; prepare some")
 
 
-def _judge(masters: Tensor, pairs: Pairs, plain: TwoPhase, outside: dict[str, System]) -> Callable[[Timed], Quality]:
+def _judge(masters: Tensor, pairs: Pairs, plain: TwoPhase, outside: dict[str, System]) -> Callable[[Timing], Quality]:
     """Of the morphs of these pairs, from their 8-bit images, with the plain float32 networks."""
-    detector, worst_cases = Hog(), targets(plain, masters, pairs)
+    detector, worst_cases = HogDetector(), targets(plain, masters, pairs)
     sources = {name: system(masters, MASTER)[torch.tensor(pairs).T] for name, system in outside.items()}
 
-    def judged(timed: Timed) -> Quality:
+    def judged(timed: Timing) -> Quality:
         morphs = timed.morphs[: len(pairs)]
         images = png.decode(morphs).to(masters.device)
         black_box = {

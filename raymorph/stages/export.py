@@ -9,7 +9,7 @@ from typing import Any
 from PIL import Image
 
 from raymorph.faces.labels import SPLITS, Face
-from raymorph.faces.media import titled
+from raymorph.faces.media import medium_title
 from raymorph.mad.census import Census
 from raymorph.mad.data_card import data_card, terms
 from raymorph.mad.export_folder import FORMAT, ExportFolder
@@ -35,8 +35,8 @@ from raymorph.stages.cluster.shards import chunks, run_shards
 from raymorph.stages.progress import Outcome, counted, note
 from raymorph.storage import files, png
 from raymorph.storage.hashing import digest
-from raymorph.storage.paths import Location, place
-from raymorph.validation import checked
+from raymorph.storage.paths import Location, to_path
+from raymorph.validation import check_settings
 from raymorph.views import MASTER, View
 from raymorph.workspace.tables import read_table
 from raymorph.workspace.workspace import Workspace
@@ -114,7 +114,7 @@ class Exporter:
                 "face_a": entry.face_a,
                 "face_b": entry.face_b,
                 "blend": entry.blend,
-                "medium": titled(self.framing.medium),
+                "medium": medium_title(self.framing.medium),
                 "settings": self.descriptions[entry.run],
             }
             yield self._sample(entry, image, png.MORPH_NOTICE, facts)
@@ -128,7 +128,7 @@ class Exporter:
                 image = self.framing.live(master)
             else:
                 image = self.framing(master, MASTER, face.face_id, self.grey.includes(face.face_id))
-                facts["medium"] = titled(self.framing.medium)
+                facts["medium"] = medium_title(self.framing.medium)
             yield self._sample(entry, image, PHOTO_NOTICE, facts)
 
     def _sample(self, entry: Entry, image: Image.Image, notice: str, facts: Mapping[str, Any]) -> Sample:
@@ -145,12 +145,12 @@ def export(location: Location, target: Location, settings: Export | None = None)
     It only reads the workspace.
     """
     workspace = Workspace.open(location)
-    settings = checked(settings or PRESETS[workspace.preset].export)
+    settings = check_settings(settings or PRESETS[workspace.preset].export)
     selection = select(workspace, settings)
     involved = terms(selection, settings.terms)
     probe_of = selection.probe_of() if settings.format == "revelio" else {}
     batches = _batches(selection, probe_of)
-    folder = ExportFolder(place(target), _key(selection, batches, settings))
+    folder = ExportFolder(to_path(target), _key(selection, batches, settings))
 
     with folder.claimed(settings.recorded("terms")):
         grey = grey_images(selection, selection.splits)
@@ -173,7 +173,7 @@ def export(location: Location, target: Location, settings: Export | None = None)
     morphs = counted(census.total(ATTACK), "morph")
     photos = counted(census.total(BONA_FIDE), "bona fide image")
     return Outcome(
-        f"Wrote {morphs} and {photos} to {target}, at {selection.framing.size} px, {titled(settings.medium)}.",
+        f"Wrote {morphs} and {photos} to {target}, at {selection.framing.size} px, {medium_title(settings.medium)}.",
         f"read {target}/README.md",
     )
 

@@ -10,7 +10,7 @@ from PIL import Image
 from raymorph.errors import UserError
 from raymorph.faces.alignment import Aligner
 from raymorph.faces.pair_list import Pair, read_pair_list
-from raymorph.faces.photos import Unusable, list_folder
+from raymorph.faces.photos import UnusablePhoto, list_folder
 from raymorph.mad.exported import BONA_FIDE
 from raymorph.morphing.methods import METHODS
 from raymorph.presets import PRESETS
@@ -23,8 +23,8 @@ from raymorph.stages.prepare.crops import BATCH, read_from
 from raymorph.stages.progress import Outcome, counted, note
 from raymorph.storage import png
 from raymorph.storage.hashing import digest, file_sha256
-from raymorph.storage.paths import Location, Place, fetched, place
-from raymorph.validation import checked, plain_name
+from raymorph.storage.paths import Location, StoragePath, map_in_threads, to_path
+from raymorph.validation import check_settings, plain_name
 from raymorph.views import MASTER
 from raymorph.workspace import inventory, morphs
 from raymorph.workspace.model_choice import UNTRAINED
@@ -48,7 +48,7 @@ class _Lot:
 
 
 class Importer:
-    def __init__(self, workspace: Workspace, run: Run, folder: Place, aligner: Aligner, driver: str) -> None:
+    def __init__(self, workspace: Workspace, run: Run, folder: StoragePath, aligner: Aligner, driver: str) -> None:
         self.workspace, self.run, self.folder, self.driver = workspace, run, folder, driver
         self.align = aligner.load()
         self.batcher = Batcher(BATCH)
@@ -56,7 +56,7 @@ class Importer:
     def _crop(self, pair: Pair) -> Image.Image | Failed:
         try:
             return self.align(read_from(self.driver, self.folder / str(pair.name)))[0]
-        except Unusable as reason:
+        except UnusablePhoto as reason:
             return Failed(str(reason))
 
     def __call__(self, lot: _Lot, attempt: Attempt) -> None:
@@ -78,8 +78,8 @@ class Importer:
 
 def import_morphs(images: Location, location: Location, settings: Import | None = None) -> Outcome:
     """The run is named after the files' content, so other files make another run."""
-    workspace, folder = Workspace.open(location), place(images)
-    settings = checked(settings or PRESETS[workspace.preset].imported)
+    workspace, folder = Workspace.open(location), to_path(images)
+    settings = check_settings(settings or PRESETS[workspace.preset].imported)
     if not settings.list:
         raise UserError("--list is missing; name a file that has each morph's two source photos, and its own file")
     # Parquet readers pass over a file whose name begins with an underscore.
@@ -89,7 +89,7 @@ def import_morphs(images: Location, location: Location, settings: Import | None 
     systems = [system.record() for system in find_systems(settings.systems)] if settings.systems else []
     rejects = {row["source"]: row["reason"] for row in workspace.rows("rejects")}
     listing = list_folder(folder)
-    listed = list(read_pair_list(place(settings.list), workspace.faces(), rejects, note, listing.photos))
+    listed = list(read_pair_list(to_path(settings.list), workspace.faces(), rejects, note, listing.photos))
     if not listed:
         raise UserError(f"{settings.list} has headings but no morph; give three file names on each line")
     if left_out := len(listing.photos) + len(listing.passed_over) - len(listed):
@@ -97,13 +97,13 @@ def import_morphs(images: Location, location: Location, settings: Import | None 
     pairs = {(pair.a.face_id, pair.b.face_id): pair for pair in listed}
     aligner = Aligner.of(workspace.collection(listed[0].a.collection))
     content = digest(
-        sorted(zip(pairs, fetched(lambda pair: file_sha256(folder / str(pair.name)), listed), strict=True))
+        sorted(zip(pairs, map_in_threads(lambda pair: file_sha256(folder / str(pair.name)), listed), strict=True))
     )
     name = f"{method}-{digest(content, systems)[:10]}"
     run = Run(name, method, IMPORTED, content, list(MASTER), aligner.master_size, {}, systems, UNTRAINED)
 
     with workspace.exclusive(f"generating {run.name}", wait=True):
-        pair_set = _earlier_pair_set(workspace, run) or _pair_set(workspace, listed, place(settings.list).stem)
+        pair_set = _earlier_pair_set(workspace, run) or _pair_set(workspace, listed, to_path(settings.list).stem)
         upgrade(workspace)
         run.store(workspace)
         shards = _planned_shards(workspace, run, pair_set)
@@ -111,10 +111,10 @@ def import_morphs(images: Location, location: Location, settings: Import | None 
         if todo := [shard for shard in shards if shard.name not in done]:
             morphs.forget(workspace, {shard.name for shard in todo}, ["detections", "morph_embeddings"])
             lots = [_Lot(one, {key: pairs[ends] for key, ends in one.planned(workspace).items()}) for one in todo]
-            wishes = replace(settings, gpus_per_worker=settings.gpus_per_worker or 0)
+            resources = replace(settings, gpus_per_worker=settings.gpus_per_worker or 0)
             with cluster():
                 worker = partial(Importer, workspace, run, folder, aligner, this_node())
-                run_shards(workspace, worker, lots, wishes, "Importing", "morph")
+                run_shards(workspace, worker, lots, resources, "Importing", "morph")
         inventory.add_new_files(workspace)
     tally = morphs.total(morphs.tallies(workspace, shards))
     return Outcome(

@@ -16,10 +16,10 @@ from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import find_system
 from raymorph.settings import Pairs
 from raymorph.stages.embeddings import face_embeddings
-from raymorph.stages.embeddings.reading import Reading
+from raymorph.stages.embeddings.reading import EmbeddingSpec
 from raymorph.stages.progress import Outcome, counted, note
-from raymorph.storage.paths import Location, place
-from raymorph.validation import checked
+from raymorph.storage.paths import Location, to_path
+from raymorph.validation import check_settings
 from raymorph.workspace.models import finished_models
 from raymorph.workspace.pair_sets import extend, home_for
 from raymorph.workspace.pair_spool import pair_spool
@@ -28,7 +28,7 @@ from raymorph.workspace.workspace import Workspace
 
 def pairs(location: Location, settings: Pairs | None = None) -> Outcome:
     workspace = Workspace.open(location)
-    settings = checked(settings or PRESETS[workspace.preset].pairs)
+    settings = check_settings(settings or PRESETS[workspace.preset].pairs)
     faces, chosen_by = workspace.faces(), []
     if settings.collection is not None:
         names = sorted({face.collection for face in faces})
@@ -41,7 +41,7 @@ def pairs(location: Location, settings: Pairs | None = None) -> Outcome:
     chosen: Iterator[Pair]
     class_of = _classes(faces, settings)
     if settings.list is not None:
-        path, rejects = place(settings.list), {row["source"]: row["reason"] for row in workspace.rows("rejects")}
+        path, rejects = to_path(settings.list), {row["source"]: row["reason"] for row in workspace.rows("rejects")}
         chosen, stem = _within(read_pair_list(path, faces, rejects, note), class_of), path.stem
     else:
         subjects, stem = (
@@ -55,7 +55,7 @@ def pairs(location: Location, settings: Pairs | None = None) -> Outcome:
             found = random_pairs(sources, settings.count, settings.seed, classes)
         else:
             system, own = find_system(settings.system), [face for photos in subjects for face in photos]
-            (embeddings,) = face_embeddings(workspace, own, [Reading(system)], settings)
+            (embeddings,) = face_embeddings(workspace, own, [EmbeddingSpec(system)], settings)
             means = torch.stack([own.mean(0) for own in embeddings.split([len(photos) for photos in subjects])])
             comparator, chosen_by = system.description.comparator, [system.record()]
             found = similar_pairs(
@@ -98,7 +98,7 @@ def _classes(faces: Sequence[Face], settings: Pairs) -> dict[str, tuple[str, ...
         raise UserError("--attributes goes with --same or --where; give both")
     if not settings.attributes:
         return dict.fromkeys(subjects, ())
-    table = Attributes(place(settings.attributes), subjects, note)
+    table = Attributes(to_path(settings.attributes), subjects, note)
     columns = [table.values(name) for name in settings.same]
     eligible = subjects.intersection(*columns, *map(table.having, settings.where))
     return {subject: tuple(column[subject] for column in columns) for subject in eligible}

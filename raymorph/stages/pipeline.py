@@ -22,14 +22,14 @@ from raymorph.stages.prepare import prepare
 from raymorph.stages.progress import Outcome, note
 from raymorph.stages.train import train
 from raymorph.storage.paths import Location
-from raymorph.validation import checked
+from raymorph.validation import check_settings
 from raymorph.workspace.workspace import preset_of
 
 
 def run(photos: Location, location: Location, settings: Preset | None = None, preset: str | None = None) -> Outcome:
     """From photos to the report, training what the methods need. Run again, it does only what is missing."""
     preset = preset or preset_of(location)
-    settings = checked(settings or PRESETS[preset])
+    settings = check_settings(settings or PRESETS[preset])
     trainings: dict[str | None, Train | Vqgan] = {"WALI": settings.train, "VQGAN": settings.vqgan}
     with _flags_of("generate", settings):
         asked = [(one, None if one.model else trainings.get(_kind(one).family)) for one in one_each(settings.generate)]
@@ -76,9 +76,9 @@ def _check_weights(settings: Preset, asked: list[tuple[Generate, Train | Vqgan |
         find_weighted(trained.systems if isinstance(trained, Train) else ())
         find_weighted(one.systems if "precision" in recorded(one) else ())
         if _kind(one).family == "StyleGAN2" and not one.model:
-            PUBLISHED["stylegan2"][0].verified()
+            PUBLISHED["stylegan2"][0].read_verified()
         if _kind(one).perceptual:
-            PUBLISHED["vgg16"][0].verified()
+            PUBLISHED["vgg16"][0].read_verified()
 
 
 def demo(location: Location, settings: Preset | None = None, preset: str | None = None) -> Outcome:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from raymorph.storage.paths import Location, Place
+from raymorph.storage.paths import Location, StoragePath
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Outcome:
         return f"{self.summary} Next: {self.next_step}"
 
 
-def open_report(location: Location, root: Place) -> str:
+def how_to_open_report(location: Location, root: StoragePath) -> str:
     """`location` is how the user named that root."""
     return f"{'open' if isinstance(root, Path) else 'download and open'} {location}/report.html"
 

@@ -13,7 +13,7 @@ from raymorph.scores.genuine_file import read_genuine
 from raymorph.scores.recognition import find_file, read_attempts
 from raymorph.scores.thresholds import read_thresholds
 from raymorph.stages.progress import note
-from raymorph.storage.paths import Location, place
+from raymorph.storage.paths import Location, to_path
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,9 @@ def _spelled(estimate: dict[str, Any]) -> str:
 
 def score(location: Location, thresholds: Location, form: str | None = None, seed: int = 0) -> Scores:
     """The metrics of the score files in a folder. `form` is `map` or `mvr`; by default each file's content tells."""
-    if not (folder := place(location)).is_dir():
+    if not (folder := to_path(location)).is_dir():
         raise UserError(f"{folder} is not a folder; name the folder that holds a score file for each system")
-    given = read_thresholds(place(thresholds))
+    given = read_thresholds(to_path(thresholds))
     attempts = read_attempts(folder, given, form, note)
     limits = {system: threshold.sign * threshold.value for system, threshold in given.items()}
     fnmrs = {}

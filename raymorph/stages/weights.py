@@ -16,10 +16,10 @@ from raymorph.mad.detectors import RESNET18, load_resnet18
 from raymorph.pretrained.weights import Weights, weights_folder
 from raymorph.recognition.catalog import BUILT_IN, installed_names
 from raymorph.stages.progress import progress_bar
-from raymorph.storage.contents import Carried
+from raymorph.storage.contents import FileContents
 from raymorph.storage.files import put_once
 from raymorph.storage.hashing import file_sha256
-from raymorph.storage.paths import Location, place
+from raymorph.storage.paths import Location, to_path
 
 PATIENCE = 60.0  # seconds of silence from a server
 
@@ -87,7 +87,7 @@ def _download(model: Model) -> str:
     own = model.weights
     if present := own.find(may_be_new=True):
         try:
-            _check(model, Carried.read(present), str(present))
+            _check(model, FileContents.read(present), str(present))
         except UserError:
             raise UserError(f"{present} is damaged or is not {model.name}; move it away, then download") from None
         return f"{model.name} is already in {present}."
@@ -98,7 +98,7 @@ def _download(model: Model) -> str:
         data = _fetch(own.download, model.name)
     except (OSError, HTTPException) as error:
         raise UserError(f"{own.download} could not be downloaded ({first_line(error)}); {by_hand}") from None
-    return _store(model, Carried(own.folder(may_be_new=True) / next(iter(own.sha256)), data), own.download)
+    return _store(model, FileContents(own.folder(may_be_new=True) / next(iter(own.sha256)), data), own.download)
 
 
 def _fetch(address: str, label: str) -> bytes:
@@ -115,7 +115,7 @@ def _fetch(address: str, label: str) -> bytes:
 
 
 def _adopt(model: Model, location: Location) -> str:
-    source, own = place(location), model.weights
+    source, own = to_path(location), model.weights
     if not source.is_file():
         raise UserError(f"{source} is not a file; name the one that you got from {own.source}")
     data = source.read_bytes()
@@ -126,10 +126,10 @@ def _adopt(model: Model, location: Location) -> str:
         pinned = own.sha256[name]
         return pinned == sha256, name == source.name, pinned is None, Path(name).suffix == source.suffix
 
-    return _store(model, Carried(own.folder(may_be_new=True) / max(own.sha256, key=fit), data), str(source))
+    return _store(model, FileContents(own.folder(may_be_new=True) / max(own.sha256, key=fit), data), str(source))
 
 
-def _store(model: Model, file: Carried, origin: str) -> str:
+def _store(model: Model, file: FileContents, origin: str) -> str:
     _check(model, file, origin)
     present = model.weights.find(may_be_new=True)
     if present is None and put_once(file.origin, file.data):
@@ -140,7 +140,7 @@ def _store(model: Model, file: Carried, origin: str) -> str:
     return f"{model.name} is already in {present}."
 
 
-def _check(model: Model, file: Carried, origin: str) -> None:
+def _check(model: Model, file: FileContents, origin: str) -> None:
     """By its hash if one is pinned, else by loading it. Complaints name where it came from."""
     sha256, pinned = hashlib.sha256(file.data).hexdigest(), model.weights.sha256[file.origin.name]
     if sha256 == pinned:

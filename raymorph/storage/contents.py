@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from raymorph.errors import UserError
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 
 
 @dataclass(frozen=True)
-class Carried:
-    origin: Place
+class FileContents:
+    origin: StoragePath
     data: bytes = field(repr=False)
     beside: dict[str, bytes] = field(default_factory=dict, repr=False)
     """Files that it refers to, by their paths from its folder."""
 
     @classmethod
-    def read(cls, origin: Place) -> "Carried":
+    def read(cls, origin: StoragePath) -> "FileContents":
         return cls(origin, origin.read_bytes())
 
     @contextmanager

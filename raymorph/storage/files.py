@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from raymorph.errors import Damaged, DiskError, cause_and_remedy
-from raymorph.storage.paths import Place, names
+from raymorph.storage.paths import StoragePath, list_files
 from raymorph.storage.s3 import S3Path
 
 # How file systems without hard links, such as exFAT and many network mounts, refuse one.
@@ -19,7 +19,7 @@ _NO_HARD_LINKS = {errno.EPERM, errno.EACCES, errno.ENOTSUP, errno.EOPNOTSUPP, er
 
 
 @contextmanager
-def explaining_disk_errors(path: Place) -> Iterator[None]:
+def explaining_disk_errors(path: StoragePath) -> Iterator[None]:
     """Turns an `OSError` of a block that writes to `path` into a `DiskError` with the cause and the next step."""
     try:
         yield
@@ -59,7 +59,7 @@ def remove_half_written(folder: Path) -> None:
         temporary.unlink()
 
 
-def put_once(path: Place, data: bytes) -> bool:
+def put_once(path: StoragePath, data: bytes) -> bool:
     """Writes the file unless it exists: the first writer wins. True means that this one certainly did."""
     if isinstance(path, S3Path):
         return path.put(data, IfNoneMatch="*")
@@ -78,7 +78,7 @@ def put_once(path: Place, data: bytes) -> bool:
     return True
 
 
-def replace(path: Place, data: bytes) -> None:
+def replace(path: StoragePath, data: bytes) -> None:
     if isinstance(path, S3Path):
         path.put(data)
         return
@@ -87,7 +87,7 @@ def replace(path: Place, data: bytes) -> None:
 
 
 @contextmanager
-def writing(path: Place) -> Iterator[TextIO]:
+def writing(path: StoragePath) -> Iterator[TextIO]:
     """For a text of any length. It waits on a disk, and replaces the file when the block ends well."""
     with ExitStack() as stack:
         if isinstance(path, Path):
@@ -103,7 +103,7 @@ def writing(path: Place) -> Iterator[TextIO]:
 
 
 @contextmanager
-def local_folder(folder: Place) -> Iterator[Path]:
+def local_folder(folder: StoragePath) -> Iterator[Path]:
     """For a library that writes to a disk only. On S3, its files are stored when the block ends."""
     if isinstance(folder, Path):
         with explaining_disk_errors(folder):
@@ -111,7 +111,7 @@ def local_folder(folder: Place) -> Iterator[Path]:
         return
     with _scratch_folder() as scratch:
         yield scratch
-        for name in names(scratch, deep=True):
+        for name in list_files(scratch, deep=True):
             replace(folder / name, (scratch / name).read_bytes())
 
 
@@ -119,7 +119,7 @@ def json_bytes(record: object) -> bytes:
     return json.dumps(record, indent=1, ensure_ascii=False).encode()
 
 
-def read_json(path: Place) -> dict[str, Any]:
+def read_json(path: StoragePath) -> dict[str, Any]:
     try:
         return json.loads(path.read_bytes())
     except ValueError:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 
 
 def digest(*parts: object) -> str:
@@ -18,6 +18,6 @@ def slug(name: str) -> str:
     return name if name == safe else f"{safe}-{digest(name)[:8]}".lstrip("-")
 
 
-def file_sha256(path: Place) -> str:
+def file_sha256(path: StoragePath) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]

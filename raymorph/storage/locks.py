@@ -11,7 +11,7 @@ from typing import Protocol
 from filelock import FileLock, Timeout
 
 from raymorph.storage.files import explaining_disk_errors
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 from raymorph.storage.s3 import FIRST_PATIENCE, S3Path, StorageError
 
 BEAT = 3.0  # seconds between a holder's renewals
@@ -30,7 +30,7 @@ class Lock(Protocol):
     def release(self) -> None: ...
 
 
-def lock_at(path: Place) -> Lock:
+def lock_at(path: StoragePath) -> Lock:
     return _Lease(path) if isinstance(path, S3Path) else _Local(path)
 
 

@@ -11,15 +11,15 @@ from typing import TypeVar
 from raymorph.errors import UserError
 from raymorph.storage.s3 import S3Path
 
-Place = Path | S3Path
-Location = str | Place
+StoragePath = Path | S3Path
+Location = str | StoragePath
 
 A = TypeVar("A")
 B = TypeVar("B")
 THREADS = 8
 
 
-def place(location: Location) -> Place:
+def to_path(location: Location) -> StoragePath:
     """Absolute, so that it means the same in every process."""
     if isinstance(location, S3Path):
         return location
@@ -37,17 +37,17 @@ def place(location: Location) -> Place:
     return path
 
 
-def names(folder: Place, prefix: str = "", deep: bool = False) -> list[str]:
+def list_files(folder: StoragePath, prefix: str = "", deep: bool = False) -> list[str]:
     """The sorted paths, within a folder, of the files that begin with `prefix`. Hidden files are left out."""
     return sorted(_names(folder, prefix, deep))
 
 
-def is_empty(folder: Place) -> bool:
+def is_empty(folder: StoragePath) -> bool:
     """Whether it is free to write in: no file, and none below it."""
     return not (folder.is_file() or any(_names(folder, "", deep=True)))
 
 
-def _names(folder: Place, prefix: str, deep: bool) -> Iterator[str]:
+def _names(folder: StoragePath, prefix: str, deep: bool) -> Iterator[str]:
     if isinstance(folder, S3Path):
         found: Iterable[str] = folder.names(prefix, deep)
     elif deep:
@@ -57,7 +57,7 @@ def _names(folder: Place, prefix: str, deep: bool) -> Iterator[str]:
     return (name for name in found if name.startswith(prefix) and "/." not in f"/{name}")
 
 
-def fetched(read: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+def map_in_threads(read: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
     """`map` with a few reads under way at once, as each waits on storage. Only those few results are held."""
     pool, waiting = ThreadPoolExecutor(THREADS), deque[Future[B]]()
     try:

@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from raymorph.errors import Damaged, UserError
-from raymorph.storage.contents import Carried
+from raymorph.storage.contents import FileContents
 
 FORMAT = 2  # A WALI of format 1 has no `grid` or `blocks` in its shape.
 
@@ -28,7 +28,7 @@ def pack(kind: str, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) ->
     return safetensors.torch.save(plain, {"raymorph": text, "sha256": _checksum(plain, text)})
 
 
-def unpack(kinds: Collection[str], stored: Carried, remedy: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def unpack(kinds: Collection[str], stored: FileContents, remedy: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors and the record, to which the checksum is added as `sha256`."""
     path = stored.origin
     try:

@@ -2,14 +2,14 @@
 
 import torch
 
-from raymorph.storage.contents import Carried
+from raymorph.storage.contents import FileContents
 from raymorph.storage.tensor_files import pack, unpack
-from raymorph.training.learner import Diverged, Learner
+from raymorph.training.trainer import Diverged, Trainer
 
 KINDS = ("WALI checkpoint", "VQGAN checkpoint")
 
 
-def checkpoint_bytes(trainer: Learner, steps_done: int) -> bytes:
+def checkpoint_bytes(trainer: Trainer, steps_done: int) -> bytes:
     tensors = {f"networks/{name}": tensor for name, tensor in trainer.networks.state_dict().items()}
     for owner, optimiser in trainer.optimisers.items():
         for index, state in optimiser.state_dict()["state"].items():
@@ -19,7 +19,7 @@ def checkpoint_bytes(trainer: Learner, steps_done: int) -> bytes:
     return pack(f"{trainer.FAMILY} checkpoint", tensors, {"steps_done": steps_done})
 
 
-def restore(trainer: Learner, file: Carried) -> int:
+def restore(trainer: Trainer, file: FileContents) -> int:
     """Puts the trainer in the stored state, and returns the number of steps done."""
     tensors, record = unpack([f"{trainer.FAMILY} checkpoint"], file, "restore it, or delete it to train from the start")
 

@@ -13,16 +13,16 @@ from raymorph.generators.snapshot import vqgan_bytes
 from raymorph.generators.vqgan import Shape, networks, patch_critic
 from raymorph.settings import Vqgan
 from raymorph.training.batches import Patches
-from raymorph.training.learner import Learner
 from raymorph.training.replicas import ALONE, Replicas
 from raymorph.training.stream import Stream
+from raymorph.training.trainer import Trainer
 
 COMMITMENT = 0.25
 MEMORY = 0.95  # of the codebook's running means
 UNUSED = 0.05  # of an even share, below which a code is moved
 
 
-class VqganTrainer(Learner):
+class VqganTrainer(Trainer):
     FAMILY = "VQGAN"
     settings: Vqgan
 

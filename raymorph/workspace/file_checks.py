@@ -6,9 +6,9 @@ from functools import partial
 from raymorph.errors import Damaged
 from raymorph.faces.labels import Face
 from raymorph.generators import snapshot
-from raymorph.storage.contents import Carried
+from raymorph.storage.contents import FileContents
 from raymorph.storage.hashing import file_sha256
-from raymorph.storage.paths import fetched
+from raymorph.storage.paths import map_in_threads
 from raymorph.storage.tensor_files import unpack
 from raymorph.training import checkpoint
 from raymorph.workspace.inventory import TABLES, Entry
@@ -40,7 +40,7 @@ def check_presence(
 def check_contents(workspace: Workspace, stored: Sequence[str], entries: Mapping[str, Entry]) -> Iterator[Problem]:
     """Names each file outside the tables that is not as it was written."""
     others = [file for file in stored if not file.startswith(TABLES)]
-    return filter(None, fetched(partial(_check_file, workspace, entries), others))
+    return filter(None, map_in_threads(partial(_check_file, workspace, entries), others))
 
 
 def _check_file(workspace: Workspace, entries: Mapping[str, Entry], file: str) -> Problem | None:
@@ -49,7 +49,7 @@ def _check_file(workspace: Workspace, entries: Mapping[str, Entry], file: str) -
         if fields_of(file):
             read_record(path)
         if path.name in TENSOR_FILES:
-            unpack(TENSOR_FILES[path.name], Carried.read(path), "restore it")
+            unpack(TENSOR_FILES[path.name], FileContents.read(path), "restore it")
     except Damaged as error:
         return Problem(damage(error), file)
     if file in entries and file_sha256(path) != entries[file].sha256:

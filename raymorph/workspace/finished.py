@@ -14,7 +14,7 @@ from raymorph.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Finished:
+class FinishedRun:
     run: Run
     pair_set: PairSet
     shards: list[Shard]
@@ -26,12 +26,12 @@ class Finished:
         return {*self.run.training["subjects"], *(face.subject for face in faces if face.face_id in trained_on)}
 
 
-def finished_runs(workspace: Workspace) -> tuple[list[Finished], list[str]]:
+def finished_runs(workspace: Workspace) -> tuple[list[FinishedRun], list[str]]:
     """Each run and pair set that is whole, and why each unfinished one is left out. A lost file is an error."""
     inventory.require(workspace, "pairs/", "morphs/", "failures/")
     sets = pair_sets(workspace)
     done = finished_shards(workspace)
-    finished: list[Finished] = []
+    finished: list[FinishedRun] = []
     left_out: list[str] = []
     for (run_name, set_name), grouped in itertools.groupby(plans(workspace), lambda plan: (plan.run, plan.pair_set)):
         run = Run.load(workspace, run_name)
@@ -47,7 +47,7 @@ def finished_runs(workspace: Workspace) -> tuple[list[Finished], list[str]]:
         if lacking_segments(run, run_plans, segments.values()) or any(shard.name not in done for shard in shards):
             left_out.append(f'{run_name} on "{set_name}" is unfinished and is left out')
         elif (tally := total(tallies(workspace, shards))).morphs:
-            finished.append(Finished(run, sets[set_name], shards, tally.failures))
+            finished.append(FinishedRun(run, sets[set_name], shards, tally.failures))
         else:
             left_out.append(f'{run_name} on "{set_name}" has only failures and is left out')
     return finished, left_out

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from raymorph.errors import Damaged
 from raymorph.storage import files
 from raymorph.storage.hashing import file_sha256
-from raymorph.storage.paths import fetched, names
+from raymorph.storage.paths import list_files, map_in_threads
 from raymorph.workspace.records import fields_of, read_record
 from raymorph.workspace.tables import INVENTORY, SCHEMAS, parquet_bytes, read_checked
 from raymorph.workspace.workspace import INVENTORY_FILE, MARKER, Workspace
@@ -53,9 +53,9 @@ def stored_files(workspace: Workspace, *prefixes: str) -> list[str]:
         folder, _, start = prefix.rpartition("/")
         if not folder:
             return [prefix] if (workspace.root / prefix).is_file() else []
-        return [f"{folder}/{name}" for name in names(workspace.root / folder, start, deep=True)]
+        return [f"{folder}/{name}" for name in list_files(workspace.root / folder, start, deep=True)]
 
-    return [file for found in fetched(under, prefixes) for file in found]
+    return [file for found in map_in_threads(under, prefixes) for file in found]
 
 
 def missing_files(workspace: Workspace, *prefixes: str) -> list[str]:
@@ -151,7 +151,7 @@ def _add(workspace: Workspace, entries: dict[str, Entry], prefixes: tuple[str, .
         if file.startswith(TABLES) and file.endswith(".parquet"):
             entries[file] = Entry(None, None)
     others = [file for file in new if not file.startswith(TABLES)]
-    for file, entry in zip(others, fetched(describe, others), strict=True):
+    for file, entry in zip(others, map_in_threads(describe, others), strict=True):
         if entry:
             entries[file] = entry
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raymorph.errors import UserError
-from raymorph.faces.labels import Face, Stored
+from raymorph.faces.labels import Face, StoredFace
 from raymorph.storage.files import put_once
 from raymorph.storage.hashing import digest
 from raymorph.workspace import inventory
@@ -18,7 +18,7 @@ from raymorph.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Sources:
+class SourceFaces:
     ids: np.ndarray
     """Sorted. The labels and vectors follow their order."""
     labels: pa.Table
@@ -33,8 +33,8 @@ class Sources:
     def labels_of(self, ids: Sequence[str]) -> list[dict[str, str]]:
         return self.labels.take(self.places(ids)).to_pylist()
 
-    def stored(self, places: Sequence[int]) -> list[Stored]:
-        return [Stored(self.ids[place].decode(), self.labels["part"][place].as_py()) for place in places]
+    def stored(self, places: Sequence[int]) -> list[StoredFace]:
+        return [StoredFace(self.ids[place].decode(), self.labels["part"][place].as_py()) for place in places]
 
     def problem(self, pair: tuple[str, str]) -> str | None:
         reasons = (
@@ -43,11 +43,11 @@ class Sources:
         return next(reasons, None)
 
 
-def read_sources(workspace: Workspace, key: str, faces: Sequence[Face], failed: Mapping[str, str]) -> Sources:
+def read_sources(workspace: Workspace, key: str, faces: Sequence[Face], failed: Mapping[str, str]) -> SourceFaces:
     faces = sorted((face for face in faces if face.face_id not in failed), key=lambda face: face.face_id)
     names = ("subject", "split", "part")
     labels = pa.table({name: pa.array([getattr(face, name) for face in faces], "string") for name in names})
-    sources = Sources(np.array([face.face_id for face in faces], "S"), labels, [], failed)
+    sources = SourceFaces(np.array([face.face_id for face in faces], "S"), labels, [], failed)
     filled = np.zeros(len(faces), bool)
     for part in workspace.tables("latents", ["face_id", "latent", "embeddings"], f"{key}-") if faces else ():
         ids = part["face_id"].to_pylist()

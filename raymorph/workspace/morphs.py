@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from raymorph.errors import Damaged
 from raymorph.storage import files
-from raymorph.storage.paths import fetched
+from raymorph.storage.paths import map_in_threads
 from raymorph.workspace import inventory
 from raymorph.workspace.runs import Shard
 from raymorph.workspace.tables import FAILURES, MORPHS, parquet_bytes, read_footer, read_table
@@ -76,7 +76,7 @@ def tallies(workspace: Workspace, shards: Iterable[Shard]) -> list[Tally]:
             )
         return Tally(morphs, len(reasons), reasons[0].as_py() if len(reasons) else None)
 
-    return list(fetched(count, shards))
+    return list(map_in_threads(count, shards))
 
 
 def total(some: Sequence[Tally]) -> Tally:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from raymorph.errors import Damaged, UserError, suggest
 from raymorph.storage.files import put_once
 from raymorph.storage.hashing import digest
-from raymorph.storage.paths import Place, fetched, names
+from raymorph.storage.paths import StoragePath, list_files, map_in_threads
 from raymorph.workspace import inventory
 from raymorph.workspace.pair_spool import PairRow, PairSpool
 from raymorph.workspace.records import read_record
@@ -25,7 +25,7 @@ def segment_stem(pair_set: str, number: int) -> str:
     return digest(pair_set) + (f"-{number:05d}" if number else "")
 
 
-def segment_part(workspace: Workspace, pair_set: str, number: int) -> Place:
+def segment_part(workspace: Workspace, pair_set: str, number: int) -> StoragePath:
     return workspace.part("pairs", segment_stem(pair_set, number))
 
 
@@ -72,7 +72,7 @@ class PairSet:
         return (row for segment in self.segments for row in segment.rows(workspace))
 
 
-def read_segment(part: Place) -> Segment:
+def read_segment(part: StoragePath) -> Segment:
     count, record = read_footer(part)
     if not record or record["count"] != count or part.stem != segment_stem(record["name"], record.get("number", 0)):
         raise Damaged(f"{part} is no part of a pair set as raymorph wrote it; see raymorph verify")
@@ -80,7 +80,7 @@ def read_segment(part: Place) -> Segment:
 
 
 def pair_sets(workspace: Workspace) -> dict[str, PairSet]:
-    return gather(fetched(read_segment, workspace.parts("pairs")))
+    return gather(map_in_threads(read_segment, workspace.parts("pairs")))
 
 
 def gather(segments: Iterable[Segment]) -> dict[str, PairSet]:
@@ -120,7 +120,7 @@ def home_for(workspace: Workspace, pairs: PairSpool, collection: str, stem: str,
 def _check_fits_plans(workspace: Workspace, segment: Segment) -> None:
     """Other pairs must not take the place of a lost segment that has been morphed."""
     plan_name = f"/plan-{segment_stem(segment.name, segment.number)}.json"
-    for name in names(workspace.root / "runs", deep=True):
+    for name in list_files(workspace.root / "runs", deep=True):
         if name.endswith(plan_name) and read_record(workspace.root / "runs" / name)["content"] != segment.content:
             raise UserError(
                 f'"{segment.name}" has lost pairs that were morphed, and these are others; repeat its first command, '

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from raymorph.errors import Damaged
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 
 REPAIR = "restore it, or run raymorph verify --repair"
 
@@ -40,7 +40,7 @@ def fields_of(file: str) -> dict[str, type] | None:
     return None
 
 
-def read_record(path: Place, fields: dict[str, type] | None = None) -> dict[str, Any]:
+def read_record(path: StoragePath, fields: dict[str, type] | None = None) -> dict[str, Any]:
     """A record that has its `fields`. By default those are the ones that its path calls for."""
     try:
         record = json.loads(path.read_bytes())
@@ -54,7 +54,7 @@ def read_record(path: Place, fields: dict[str, type] | None = None) -> dict[str,
     return record
 
 
-def _fields_at(path: Place) -> dict[str, type]:
+def _fields_at(path: StoragePath) -> dict[str, type]:
     """The shortest end of the path that names a kind of record decides, as the workspace may lie anywhere."""
     end = path.name
     for _ in range(3):

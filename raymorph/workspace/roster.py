@@ -11,7 +11,7 @@ from raymorph.errors import Damaged
 from raymorph.faces.labels import Face
 from raymorph.storage import files
 from raymorph.storage.hashing import digest
-from raymorph.storage.paths import names
+from raymorph.storage.paths import list_files
 from raymorph.workspace.records import read_record
 from raymorph.workspace.tables import SPLITS, parquet_bytes, read_table
 from raymorph.workspace.workspace import Workspace
@@ -88,7 +88,7 @@ def give_up_lost_faces(workspace: Workspace, rosters: Mapping[str, Roster], face
 
 def _splits_in_use(workspace: Workspace) -> Iterator[tuple[str, str]]:
     """Each subject that a model trained on or a morph shows, with its split. Damaged files say nothing."""
-    for name in names(workspace.root / "models", deep=True):
+    for name in list_files(workspace.root / "models", deep=True):
         if name.endswith("/training.json"):
             try:
                 subjects = read_record(workspace.root / "models" / name)["subjects"]

@@ -8,7 +8,7 @@ from typing import Any
 from raymorph.errors import Damaged, UserError
 from raymorph.storage.files import json_bytes, put_once
 from raymorph.storage.hashing import digest
-from raymorph.storage.paths import Place, fetched, names
+from raymorph.storage.paths import StoragePath, list_files, map_in_threads
 from raymorph.workspace import inventory
 from raymorph.workspace.pair_sets import PairSet, Segment, segment_part, segment_stem
 from raymorph.workspace.records import REPAIR, read_record
@@ -151,16 +151,16 @@ def lacking_segments(run: Run, run_plans: Iterable[Plan], segments: Iterable[Seg
     return lacking
 
 
-def read_plan(path: Place) -> Plan:
+def read_plan(path: StoragePath) -> Plan:
     try:
         return Plan(**read_record(path))
     except TypeError:
         raise Damaged(f"{path} is no plan; {REPAIR}") from None
 
 
-def plan_files(workspace: Workspace, run: str | None = None) -> list[Place]:
+def plan_files(workspace: Workspace, run: str | None = None) -> list[StoragePath]:
     folder = workspace.root / "runs"
-    found = names(folder, f"{run}/" if run else "", deep=True)
+    found = list_files(folder, f"{run}/" if run else "", deep=True)
     return [folder / name for name in found if "/plan-" in name and name.endswith(".json")]
 
 
@@ -168,7 +168,7 @@ def plans(workspace: Workspace, run: str | None = None) -> list[Plan]:
     """The plans of one run, or of all. It refuses to pass over a lost one."""
     inventory.require(workspace, f"runs/{run}/" if run else "runs/")
     shard_names = workspace.part_names("morphs", f"{run}-" if run else "")
-    found = list(fetched(read_plan, plan_files(workspace, run)))
+    found = list(map_in_threads(read_plan, plan_files(workspace, run)))
     if stems := unplanned_stems(shard_names, found):
         raise Damaged(f"the plan of morphs/{stems[0]}* is missing; run: raymorph verify {workspace.root} --repair")
     return sorted(found, key=lambda plan: (plan.run, plan.pair_set, plan.segment))

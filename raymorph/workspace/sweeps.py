@@ -9,7 +9,7 @@ from raymorph.errors import Damaged
 from raymorph.settings import SWEPT
 from raymorph.storage.files import json_bytes, replace
 from raymorph.storage.hashing import digest
-from raymorph.storage.paths import Place, fetched, names
+from raymorph.storage.paths import StoragePath, list_files, map_in_threads
 from raymorph.validation import read_yaml
 from raymorph.workspace.records import REPAIR, read_record
 from raymorph.workspace.tables import TRIALS, parquet_bytes
@@ -37,7 +37,7 @@ class Trial:
     def objective(self) -> float:
         return self.reports[-1]["objective"] if self.reports and self.status != "diverged" else 0.0
 
-    def store(self, sweep: Place) -> None:
+    def store(self, sweep: StoragePath) -> None:
         replace(sweep / "trials" / f"{self.name}.json", json_bytes(asdict(self)))
 
     def is_behind(self, trials: Sequence["Trial"]) -> bool:
@@ -48,19 +48,19 @@ class Trial:
         return len(rivals) >= ENOUGH_RIVALS and self.objective < statistics.median(rivals)
 
 
-def stored_trials(sweep: Place) -> list[Trial]:
-    files = (sweep / "trials" / name for name in names(sweep / "trials") if name.endswith(".json"))
-    return sorted(fetched(_read_trial, files), key=lambda trial: trial.began)
+def stored_trials(sweep: StoragePath) -> list[Trial]:
+    files = (sweep / "trials" / name for name in list_files(sweep / "trials") if name.endswith(".json"))
+    return sorted(map_in_threads(_read_trial, files), key=lambda trial: trial.began)
 
 
-def _read_trial(path: Place) -> Trial:
+def _read_trial(path: StoragePath) -> Trial:
     try:
         return Trial(**read_record(path))
     except TypeError:
         raise Damaged(f"{path} is no trial; {REPAIR}") from None
 
 
-def sweep_judges(root: Place, training: Mapping[str, Any]) -> list[dict[str, Any]]:
+def sweep_judges(root: StoragePath, training: Mapping[str, Any]) -> list[dict[str, Any]]:
     """The records of the FR systems that judged the workspace's sweeps from which a model has its γ.
 
     `training` is the model's record. It does not say where its γ came from, so the values are matched.
@@ -69,7 +69,7 @@ def sweep_judges(root: Place, training: Mapping[str, Any]) -> list[dict[str, Any
     if not gamma:
         return []
     judges = []
-    for name in names(root / "sweeps", deep=True):
+    for name in list_files(root / "sweeps", deep=True):
         if name.partition("/")[2] != "sweep.json":
             continue
         path = root / "sweeps" / name
@@ -82,7 +82,7 @@ def sweep_judges(root: Place, training: Mapping[str, Any]) -> list[dict[str, Any
     return judges
 
 
-def _chosen_gammas(sweep: Place, starting_gamma: Mapping[str, float]) -> set[tuple[str, ...]]:
+def _chosen_gammas(sweep: StoragePath, starting_gamma: Mapping[str, float]) -> set[tuple[str, ...]]:
     """The γ that a user can have taken from a sweep: any that its search proposed, and any that won.
 
     More trials can change the winner, so `best.yaml` alone would not do. The two γ that every search starts with

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from raymorph.errors import Damaged, first_line
 from raymorph.settings import SWEPT
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 
 _CHECKSUM, _BLANK = b"raymorph.sha256", b"0" * 64
 _READ_AHEAD = 1 << 15  # Neighbouring small columns come in one request.
@@ -123,7 +123,7 @@ def parquet_bytes(schema: pa.Schema, rows: Iterable[Mapping[str, Any]] | pa.Tabl
 
 
 @contextmanager
-def _opened(path: Place, whole: bool = False, data: bytes | None = None) -> Iterator[pq.ParquetFile]:
+def _opened(path: StoragePath, whole: bool = False, data: bytes | None = None) -> Iterator[pq.ParquetFile]:
     try:
         data = path.read_bytes() if whole else data
         with (
@@ -137,13 +137,13 @@ def _opened(path: Place, whole: bool = False, data: bytes | None = None) -> Iter
         raise Damaged(f"{path} cannot be read ({first_line(error)}); {_REMEDY}") from None
 
 
-def read_table(path: Place, columns: Sequence[str] | None = None, whole: bool = False) -> pa.Table:
+def read_table(path: StoragePath, columns: Sequence[str] | None = None, whole: bool = False) -> pa.Table:
     """`whole` fetches the file in one request, which is quicker if the columns are most of it."""
     with _opened(path, whole or columns is None) as file:
         return file.read(columns, use_threads=False)
 
 
-def read_where(path: Place, columns: Sequence[str], key: str, values: Sequence[str]) -> pa.Table:
+def read_where(path: StoragePath, columns: Sequence[str], key: str, values: Sequence[str]) -> pa.Table:
     """The rows in which the column `key` has one of the values."""
     with _opened(path) as file:
         wanted = pa.array(values, pa.string())
@@ -156,7 +156,7 @@ def read_where(path: Place, columns: Sequence[str], key: str, values: Sequence[s
         return table.filter(pc.is_in(table[key], wanted))
 
 
-def read_range(path: Place, columns: Sequence[str], start: int, stop: int) -> pa.Table:
+def read_range(path: StoragePath, columns: Sequence[str], start: int, stop: int) -> pa.Table:
     with _opened(path) as file:
         edges = np.cumsum([0, *(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))])
         if stop > edges[-1]:
@@ -165,13 +165,13 @@ def read_range(path: Place, columns: Sequence[str], start: int, stop: int) -> pa
         return file.read_row_groups(groups, columns, use_threads=False).slice(start - edges[groups[0]], stop - start)
 
 
-def read_footer(path: Place) -> tuple[int, Any]:
+def read_footer(path: StoragePath) -> tuple[int, Any]:
     """The number of rows, and the record."""
     with _opened(path) as file:
         return file.metadata.num_rows, json.loads((file.metadata.metadata or {}).get(b"raymorph", "null"))
 
 
-def read_checked(path: Place, schema: pa.Schema, needs_checksum: bool) -> pa.Table:
+def read_checked(path: StoragePath, schema: pa.Schema, needs_checksum: bool) -> pa.Table:
     """The whole table, if every byte is as it was written. Format 1 has checksums for its pages only."""
     data = path.read_bytes()
     with _opened(path, data=data) as file:

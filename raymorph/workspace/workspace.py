@@ -14,12 +14,12 @@ from typing import Any
 import pyarrow as pa
 
 from raymorph.errors import Damaged, UserError
-from raymorph.faces.labels import Face, Stored
+from raymorph.faces.labels import Face, StoredFace
 from raymorph.presets import DEFAULT_PRESET, PRESETS
 from raymorph.storage.files import json_bytes, replace
 from raymorph.storage.hashing import digest
 from raymorph.storage.locks import lock_at
-from raymorph.storage.paths import Location, Place, fetched, is_empty, names, place
+from raymorph.storage.paths import Location, StoragePath, is_empty, list_files, map_in_threads, to_path
 from raymorph.workspace.records import REPAIR, read_record
 from raymorph.workspace.tables import read_table, read_where
 
@@ -30,14 +30,14 @@ INVENTORY_FILE = "inventory.parquet"
 
 @dataclass(frozen=True)
 class Workspace:
-    root: Place
+    root: StoragePath
     preset: str
     first_format: int = FORMAT
     """The format it was created in. Its older parts are never rewritten."""
 
     @classmethod
     def find(cls, location: Location) -> "Workspace | None":
-        marker = place(location) / MARKER
+        marker = to_path(location) / MARKER
         if not marker.is_file() and not _has_lost_its_marker(marker.parent):
             return None
         record = read_record(marker, {"format": int})
@@ -60,7 +60,7 @@ class Workspace:
     @classmethod
     def create(cls, location: Location, preset: str) -> "Workspace":
         """Opens the workspace, or makes it. Its preset is settled once it has faces."""
-        root, found = place(location), cls.find(location)
+        root, found = to_path(location), cls.find(location)
         if found and found.was_prepared():
             if found.preset != preset:
                 raise UserError(f"{location} has the {found.preset} preset; leave out --preset or use a new workspace")
@@ -106,7 +106,7 @@ class Workspace:
             lock.release()
 
     @contextmanager
-    def beacon(self) -> Iterator[Callable[[], None]]:
+    def visibility_check(self) -> Iterator[Callable[[], None]]:
         """Gives a check for workers. On a node that lacks a local workspace, they would write to the wrong disk."""
         if not isinstance(self.root, Path):
             yield lambda: None
@@ -128,24 +128,26 @@ class Workspace:
         finally:
             sign.unlink()
 
-    def collection_file(self, name: str) -> Place:
+    def collection_file(self, name: str) -> StoragePath:
         return self.root / "collections" / f"{digest(name)}.json"
 
     def collection(self, name: str) -> dict[str, Any]:
         """The settings that it was prepared with."""
         return read_record(self.collection_file(name))
 
-    def part(self, table: str, name: str) -> Place:
+    def part(self, table: str, name: str) -> StoragePath:
         return self.root / table / f"{name}.parquet"
 
     def part_names(self, table: str, prefix: str = "") -> list[str]:
-        return [name.removesuffix(".parquet") for name in names(self.root / table, prefix) if name.endswith(".parquet")]
+        return [
+            name.removesuffix(".parquet") for name in list_files(self.root / table, prefix) if name.endswith(".parquet")
+        ]
 
-    def parts(self, table: str, prefix: str = "") -> list[Place]:
+    def parts(self, table: str, prefix: str = "") -> list[StoragePath]:
         return [self.part(table, name) for name in self.part_names(table, prefix)]
 
     def tables(self, table: str, columns: Sequence[str] | None = None, prefix: str = "") -> Iterator[pa.Table]:
-        return fetched(partial(read_table, columns=columns), self.parts(table, prefix))
+        return map_in_threads(partial(read_table, columns=columns), self.parts(table, prefix))
 
     def rows(self, table: str, columns: Sequence[str] | None = None, prefix: str = "") -> Iterator[dict[str, Any]]:
         for part in self.tables(table, columns, prefix):
@@ -165,7 +167,7 @@ class Workspace:
 
     def stored_faces(self) -> list[Face]:
         """The faces that are there, in an order that does not depend on how they were added."""
-        faces = [face for some in fetched(self.faces_in, self.part_names("faces")) for face in some]
+        faces = [face for some in map_in_threads(self.faces_in, self.part_names("faces")) for face in some]
         return sorted(faces, key=lambda face: (face.collection, face.source))
 
     def faces_in(self, part: str) -> list[Face]:
@@ -181,7 +183,7 @@ class Workspace:
             raise UserError(f"{len(missing)} faces are missing from {self.root / 'faces'}; prepare their photos again")
         return [known[face_id] for face_id in ids]
 
-    def images(self, faces: Sequence[Face | Stored]) -> list[bytes]:
+    def images(self, faces: Sequence[Face | StoredFace]) -> list[bytes]:
         """Their master crops as PNG files."""
         wanted = defaultdict(list)
         for face in faces:
@@ -190,7 +192,7 @@ class Workspace:
         def read(part: str) -> list[dict[str, Any]]:
             return read_where(self.part("faces", part), ["face_id", "image"], "face_id", wanted[part]).to_pylist()
 
-        found = {row["face_id"]: row["image"] for rows in fetched(read, wanted) for row in rows}
+        found = {row["face_id"]: row["image"] for rows in map_in_threads(read, wanted) for row in rows}
         return [found[face.face_id] for face in faces]
 
     def lacking(self, table: str, key: str, faces: Sequence[Face]) -> list[Face]:
@@ -198,12 +200,14 @@ class Workspace:
         have = {face_id for part in self.tables(table, ["face_id"], f"{key}-") for face_id in part[0].to_pylist()}
         return sorted({face for face in faces if face.face_id not in have}, key=lambda face: (face.part, face.face_id))
 
-    def per_face_part(self, table: str, key: str, faces: Sequence[Face]) -> Place:
+    def per_face_part(self, table: str, key: str, faces: Sequence[Face]) -> StoragePath:
         return self.part(table, f"{key}-{digest([face.face_id for face in faces])}")
 
 
-def _has_lost_its_marker(root: Place) -> bool:
-    has_tables = any(name.endswith(".parquet") for name in names(root / "faces")) and bool(names(root / "collections"))
+def _has_lost_its_marker(root: StoragePath) -> bool:
+    has_tables = any(name.endswith(".parquet") for name in list_files(root / "faces")) and bool(
+        list_files(root / "collections")
+    )
     return has_tables or (root / INVENTORY_FILE).is_file()
 
 

@@ -15,7 +15,7 @@ from raymorph.presets import PRESETS
 from raymorph.stages.generate import generate
 from raymorph.stages.pairs import pairs
 from raymorph.stages.train import train
-from raymorph.storage.contents import Carried
+from raymorph.storage.contents import FileContents
 from tests.tiny import TINY, contents, give_up, table
 
 
@@ -143,7 +143,9 @@ def test_ctrl_c_in_training_then_a_rerun_gives_the_unbroken_model(workspace, tmp
     assert not (folder / "model.safetensors").exists()
     for location in (workspace, unbroken):
         train(location, settings)
-    resumed, whole = (load_snapshot(Carried.read(ws / "models/long/model.safetensors")) for ws in (workspace, unbroken))
+    resumed, whole = (
+        load_snapshot(FileContents.read(ws / "models/long/model.safetensors")) for ws in (workspace, unbroken)
+    )
     assert resumed.sha256 == whole.sha256
 
 

@@ -13,8 +13,8 @@ from raymorph.settings import Evaluate, Verify
 from raymorph.stages.generate import generate
 from raymorph.stages.pairs import pairs
 from raymorph.stages.verify import verify
-from raymorph.storage.contents import Carried
-from raymorph.storage.paths import names
+from raymorph.storage.contents import FileContents
+from raymorph.storage.paths import list_files
 from tests.tiny import TINY, contents, copy, table
 
 COUNT = 120
@@ -39,12 +39,12 @@ def workspace(with_latents, s3):
 
 def under_way(drive, workspace):
     driver = drive("generate", workspace, settings=GENERATE)
-    driver.until(lambda: len(names(workspace / "morphs")) >= 3)
+    driver.until(lambda: len(list_files(workspace / "morphs")) >= 3)
     return driver
 
 
 def assert_unfinished(workspace):
-    assert len(names(workspace / "morphs")) < COUNT / GENERATE.shard_size
+    assert len(list_files(workspace / "morphs")) < COUNT / GENERATE.shard_size
 
 
 def assert_every_morph_once(workspace):
@@ -85,7 +85,7 @@ def test_the_driver_is_killed(drive, workspace):
     driver = under_way(drive, workspace)
     driver.kill()
     assert_unfinished(workspace)
-    kept = {name: (workspace / "morphs" / name).read_version() for name in names(workspace / "morphs")}
+    kept = {name: (workspace / "morphs" / name).read_version() for name in list_files(workspace / "morphs")}
     drive("generate", workspace, settings=GENERATE).output()
     assert kept == {name: (workspace / "morphs" / name).read_version() for name in kept}
     assert_every_morph_once(workspace)
@@ -117,12 +117,14 @@ def test_a_training_that_loses_a_worker_and_then_its_driver_ends_where_an_unbrok
     _, second = nodes.workers("RayTrainWorker")
     second.kill()
     driver.until(lambda: "worker was lost" in driver.log.read_text())
-    reached = names(folder / "tensorboard")
-    driver.until(lambda: names(folder / "tensorboard") != reached)
+    reached = list_files(folder / "tensorboard")
+    driver.until(lambda: list_files(folder / "tensorboard") != reached)
     driver.kill()
     assert not (folder / "model.safetensors").is_file()
     drive("train", workspace, settings=settings).output()
-    resumed, whole = (load_snapshot(Carried.read(ws / "models/two/model.safetensors")) for ws in (workspace, unbroken))
+    resumed, whole = (
+        load_snapshot(FileContents.read(ws / "models/two/model.safetensors")) for ws in (workspace, unbroken)
+    )
     assert resumed.sha256 == whole.sha256
 
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from raymorph.compute.cuda_graphs import Replayed
+from raymorph.compute.cuda_graphs import CudaGraphed
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def recordings(monkeypatch):
 
 
 def test_short_batches_reuse_the_recording_and_results_outlive_the_next_call(recordings):
-    replayed = Replayed(torch.add)
+    replayed = CudaGraphed(torch.add)
     batches = [torch.arange(2.0 * count).view(2, count, 1) + count for count in (4, 4, 1, 6, 3)]
     results = [replayed(*batch) for batch in batches]
     assert [result.tolist() for result in results] == [batch.sum(0).tolist() for batch in batches]
@@ -32,7 +32,7 @@ def test_after_running_out_of_memory_a_smaller_batch_is_recorded(recordings):
             raise torch.OutOfMemoryError
         return 2 * rows
 
-    replayed = Replayed(doubled)
+    replayed = CudaGraphed(doubled)
     with pytest.raises(torch.OutOfMemoryError):
         replayed(torch.ones(4))
     assert (replayed(torch.ones(2)).tolist(), recordings) == ([2, 2], [2])

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms, PngImagePlugin
 
-from raymorph.faces.photos import Unusable, read_photo
+from raymorph.faces.photos import UnusablePhoto, read_photo
 
 SKIN = (200, 120, 90)
 BLUE = (60, 90, 160)
@@ -170,7 +170,7 @@ def test_heic_is_read_and_turned_once(read):
 def test_the_colour_space_that_a_heic_names_is_heeded(read):
     srgb = b"nclx\0\x01\0\x0d"
     assert read(HEIC.replace(srgb, b"nclx\0\x0c\0\x0d"))[8, 16] == pytest.approx((213, 115, 82), abs=3)
-    with pytest.raises(Unusable, match="HDR"):
+    with pytest.raises(UnusablePhoto, match="HDR"):
         read(HEIC.replace(srgb, b"nclx\0\x09\0\x10"))
 
 
@@ -204,7 +204,7 @@ def test_12_bit_colour_is_rejected_rather_than_stored_black(read):
         return b"\x89PNG\r\n\x1a\n" + header + pixel + png_chunk(b"IEND", b"")
 
     assert (read(png(200 * 257)) == 200).all()
-    with pytest.raises(Unusable, match="nearly black"):
+    with pytest.raises(UnusablePhoto, match="nearly black"):
         read(png(4095))
 
 
@@ -216,7 +216,7 @@ def test_a_jpeg_that_lost_its_tail_is_damaged_even_with_an_end_marker(read, face
     jpeg = encoded(face, "JPEG", **options)
     assert (read(jpeg + b"a phone's trailer \xff\xd8") == Image.open(io.BytesIO(jpeg))).all()
     for end in (b"", b"\xff\xd9"):
-        with pytest.raises(Unusable, match="damaged file"):
+        with pytest.raises(UnusablePhoto, match="damaged file"):
             read(jpeg[: len(jpeg) * 6 // 10] + end)
 
 
@@ -227,7 +227,7 @@ def test_a_jpeg_that_lacks_only_its_end_marker_is_read(read, face):
 
 def test_zeros_in_a_jpeg_are_a_lost_sector_unless_they_are_a_flat_colour(read, face):
     jpeg = encoded(face, "JPEG", quality=95)
-    with pytest.raises(Unusable, match="damaged file"):
+    with pytest.raises(UnusablePhoto, match="damaged file"):
         read(jpeg[:2000] + bytes(512) + jpeg[2512:])
     flat = encoded(Image.new("RGB", (512, 512), "white"), "JPEG", optimize=True)
     assert bytes(512) in flat
@@ -244,7 +244,7 @@ def test_a_garbled_file_raises_nothing_but_unusable(read, face, format):
         data[generator.randrange(16, max(17, min(len(data), 300))) - 1] = generator.randrange(256)
         try:
             read(bytes(data))
-        except Unusable as reason:
+        except UnusablePhoto as reason:
             reasons.append(str(reason))
     assert any(reason.startswith("damaged file") for reason in reasons)
 

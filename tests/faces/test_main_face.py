@@ -8,14 +8,14 @@ from PIL import Image, ImageFilter
 
 from raymorph.faces.alignment import Aligner, align
 from raymorph.faces.detection import DETECTORS, NO_FACE
-from raymorph.faces.photos import Unusable, read_photo
+from raymorph.faces.photos import UnusablePhoto, read_photo
 from raymorph.faces.windows import whole_photo
 
 
 @cache
 def loaded(name):
     weights, make = DETECTORS[name]
-    return make(weights.verified().origin)
+    return make(weights.read_verified().origin)
 
 
 @pytest.fixture(params=DETECTORS)
@@ -94,7 +94,7 @@ def test_a_large_face_off_centre_wins_over_a_small_one_in_the_background(detect,
 
 
 def test_two_equal_faces_are_a_toss_up(detect, face, bystander):
-    with pytest.raises(Unusable, match="no main face"):
+    with pytest.raises(UnusablePhoto, match="no main face"):
         detect(scene((600, 450), (face, 2, (190, 225)), (bystander, 2, (410, 225))))
 
 
@@ -129,10 +129,10 @@ def test_no_face_is_invented_in_blurred_noise(detector_name):
     generator = np.random.default_rng(0)
     for side in (32, 48, 64):
         noise = Image.fromarray(generator.integers(256, size=(8, 8, 3), dtype=np.uint8))
-        with pytest.raises(Unusable, match=NO_FACE):
+        with pytest.raises(UnusablePhoto, match=NO_FACE):
             aligned(noise.resize((side, side)))
 
 
 def test_landmarks_that_coincide_are_no_face(face):
-    with pytest.raises(Unusable, match=NO_FACE):
+    with pytest.raises(UnusablePhoto, match=NO_FACE):
         align(face, np.ones((5, 2)), 64)

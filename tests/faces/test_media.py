@@ -13,15 +13,17 @@ def photo(orl):
 
 @pytest.mark.parametrize("medium", media.SIMULATIONS)
 def test_a_medium_changes_an_image_a_little_and_gives_any_size_one_scale(photo, medium):
-    made = media.through(medium, photo, MASTER, 0, "one")
+    made = media.apply_medium(medium, photo, MASTER, 0, "one")
     error = np.asarray(made, float) - np.asarray(media.enlarged(photo, MASTER))
     assert 0.3 < error.std() < 15
-    assert made.tobytes() == media.through(medium, photo, MASTER, 0, "one").tobytes()
-    assert {media.through(medium, photo.resize((side, side)), TIGHT, 0, "x").size for side in (64, 512)} == {(350, 350)}
+    assert made.tobytes() == media.apply_medium(medium, photo, MASTER, 0, "one").tobytes()
+    assert {media.apply_medium(medium, photo.resize((side, side)), TIGHT, 0, "x").size for side in (64, 512)} == {
+        (350, 350)
+    }
 
 
 def test_each_image_and_seed_gets_its_own_print(photo):
-    prints = {media.through("print-scan", photo, MASTER, seed, name).tobytes() for seed in (0, 1) for name in "ab"}
+    prints = {media.apply_medium("print-scan", photo, MASTER, seed, name).tobytes() for seed in (0, 1) for name in "ab"}
     assert len(prints) == 4
 
 

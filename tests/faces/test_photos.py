@@ -9,7 +9,7 @@ from PIL import Image
 from raymorph.errors import UserError
 from raymorph.faces.alignment import align
 from raymorph.faces.detection import DETECTORS
-from raymorph.faces.photos import Listing, Unusable, list_folder, read_photo
+from raymorph.faces.photos import Listing, UnusablePhoto, list_folder, read_photo
 
 
 @pytest.fixture(scope="module")
@@ -71,17 +71,17 @@ def png_header(side):
 )
 def test_a_bad_file_has_a_reason(tmp_path, data, reason):
     (tmp_path / "a.png").write_bytes(data)
-    with pytest.raises(Unusable, match=reason):
+    with pytest.raises(UnusablePhoto, match=reason):
         read_photo(tmp_path / "a.png")
 
 
 def test_a_packed_file_that_is_cut_short_or_too_large_has_a_reason(face, tmp_path, monkeypatch):
     zipped(face, path := tmp_path / "a.ppm.bz2")
     (cut := tmp_path / "b.ppm.bz2").write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(Unusable, match="damaged file"):
+    with pytest.raises(UnusablePhoto, match="damaged file"):
         read_photo(cut)
     monkeypatch.setattr("raymorph.faces.photos.MAX_UNPACKED", 3 * 92 * 112)
-    with pytest.raises(Unusable, match="when unpacked"):
+    with pytest.raises(UnusablePhoto, match="when unpacked"):
         read_photo(path)
 
 
@@ -133,7 +133,7 @@ def detect(request):
     if request.param != "dlib":
         request.getfixturevalue("real_weights")
     weights, make = DETECTORS[request.param]
-    return make(weights.verified().origin)
+    return make(weights.read_verified().origin)
 
 
 def test_a_face_that_fills_the_frame_is_found(detect, face):

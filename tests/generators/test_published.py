@@ -140,6 +140,6 @@ def test_vgg19_is_not_taken_for_vgg16(tmp_path):
 
 def test_an_e4e_of_ones_own_is_found_in_the_weights_folder(own_weights):
     write_e4e(own_weights / "e4e_own.pt", size=16)
-    with PUBLISHED["stylegan2"][0].verified().on_disk() as path:
+    with PUBLISHED["stylegan2"][0].read_verified().on_disk() as path:
         generator = load_stylegan2(path)
     assert generator.decode(generator.encode(pictures(1, 16))).shape == (1, 3, 16, 16)

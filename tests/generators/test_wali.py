@@ -6,7 +6,7 @@ from raymorph.errors import UserError
 from raymorph.generators.snapshot import load_snapshot, snapshot_bytes
 from raymorph.generators.wali import Critic, Decoder, Shape
 from raymorph.settings import Train
-from raymorph.storage.contents import Carried
+from raymorph.storage.contents import FileContents
 from raymorph.storage.tensor_files import pack
 from raymorph.views import TIGHT
 from tests import tiny
@@ -48,7 +48,7 @@ def store(folder, shape=tiny.FLAT):
 
 @pytest.mark.parametrize(("shape", "latent"), [(tiny.FLAT, "flat"), (tiny.GRID, "grid")])
 def test_a_snapshot_restores_the_networks_and_whom_they_saw(tmp_path, shape, latent):
-    snapshot = load_snapshot(Carried.read(store(tmp_path, shape)))
+    snapshot = load_snapshot(FileContents.read(store(tmp_path, shape)))
     original, images = tiny.generator(shape=shape), tiny.images(2)
     assert snapshot.latent == latent
     loaded = snapshot.generator
@@ -71,4 +71,4 @@ def test_a_bad_model_file_is_refused_by_name(tmp_path, damage, message):
     stored = store(tmp_path)
     stored.write_bytes(damage(stored.read_bytes()))
     with pytest.raises(UserError, match=rf"model\.safetensors.*{message}"):
-        load_snapshot(Carried.read(stored))
+        load_snapshot(FileContents.read(stored))

@@ -93,6 +93,6 @@ def manifest_of(folder):
 
 def in_this_process(workspace, make_worker, shards, *_):
     """Stands in for `run_shards`, as starting Ray costs far more than these tests' work."""
-    with workspace.beacon():
+    with workspace.visibility_check():
         worker = make_worker()
         return [worker(shard, None) for shard in shards]

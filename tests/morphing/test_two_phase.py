@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from raymorph.morphing.benchmark import SIDE, Timed, matmul_share, paired, time_paper
+from raymorph.morphing.benchmark import SIDE, Timing, matmul_share, paired, time_paper
 from raymorph.morphing.method import Recipe
 from raymorph.morphing.methods import recorded
 from raymorph.morphing.two_phase import TwoPhase
@@ -100,7 +100,7 @@ def test_the_share_of_the_matrix_multiply_rate_counts_fused_work_in_both_directi
     monkeypatch.setattr("raymorph.morphing.benchmark.matmul_rate", lambda *_: 1e9)
     decoder = 12 * 128 + 4 * (8**2 * 8 * 8 + 16**2 * 8 * 6 + 32**2 * 6 * 4) + 9 * 32**2 * 4 * 3
     system = 3 * 16 * 32 * (32 + 16) + 4**2 * 6 * 3 * 16 + 96 * 10  # The first term is its crop.
-    share = matmul_share(make("fast", passes=10), Timed([], face_seconds=1, morph_seconds=0.4), MASTERS)
+    share = matmul_share(make("fast", passes=10), Timing([], face_seconds=1, morph_seconds=0.4), MASTERS)
     assert share == pytest.approx(4 * (decoder + 2 * system) * (10 + 1) * 2 / 1e9)
 
 
@@ -108,8 +108,8 @@ def test_the_share_of_the_matrix_multiply_rate_counts_fused_work_in_both_directi
 def test_the_benchmark_puts_each_face_in_twenty_different_pairs(faces):
     assert len(set(paired(faces))) == 10 * faces
     assert torch.tensor(paired(faces)).flatten().bincount().tolist() == [20] * faces
-    assert Timed([], face_seconds=1, morph_seconds=0.4).rate(20) == pytest.approx(2)
-    assert Timed([], face_seconds=1, morph_seconds=0.5).rate(1) == pytest.approx(0.4)
+    assert Timing([], face_seconds=1, morph_seconds=0.4).rate(20) == pytest.approx(2)
+    assert Timing([], face_seconds=1, morph_seconds=0.5).rate(1) == pytest.approx(0.4)
 
 
 def test_the_baseline_spends_450_single_passes_on_a_pair():

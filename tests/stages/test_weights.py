@@ -134,7 +134,11 @@ def test_a_file_is_stored_under_the_name_that_fits_it(own_weights, tmp_path, mon
 def test_what_cannot_be_done_is_explained(own_weights, fetched):
     dlib = BUILT_IN["dlib"][0].find()
     for name, request, message in [
-        ("elasticface", {"adopt": fetched[0]}, f"^{fetched[0]} is not elasticface: it looks like pocketnet"),
+        (
+            "elasticface",
+            {"adopt": fetched[0]},
+            f"^{fetched[0]} is not elasticface: it looks like pocketnet",
+        ),
         ("sface", {"adopt": dlib}, f"^{dlib} is dlib, not sface"),
         ("pocketnet", {"adopt": own_weights}, "is not a file"),
         ("pocketnet", {"download": True}, "no address .* --adopt FILE"),

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from raymorph.cli import one_line_errors
-from raymorph.errors import DiskError, UserError, explained
-from raymorph.settings import Pooled
+from raymorph.errors import DiskError, UserError, explain
+from raymorph.settings import Resources
 from raymorph.stages.cluster.shards import run_shards
 from raymorph.storage import files
 from raymorph.storage.locks import lock_at
@@ -74,7 +74,7 @@ def test_a_library_that_fills_the_disk_is_explained(tmp_path):
 def test_any_other_error_of_a_disk_loses_its_errno():
     with pytest.raises(SystemExit, match=f"^raymorph: /data/out: {FULL}$"), one_line_errors():
         raise OSError(errno.ENOSPC, "No space left on device", "/data/out")
-    assert explained(OSError(errno.ENOSPC, "No space left on device"), "/data/ws") == f"/data/ws: {FULL}"
+    assert explain(OSError(errno.ENOSPC, "No space left on device"), "/data/ws") == f"/data/ws: {FULL}"
 
 
 def test_a_workers_full_disk_reaches_the_caller_as_one_line(tmp_path, ray_cluster):
@@ -88,5 +88,5 @@ def test_a_workers_full_disk_reaches_the_caller_as_one_line(tmp_path, ray_cluste
 
     no_space = failing(errno.ENOSPC)
     with pytest.raises(UserError) as error:
-        run_shards(workspace, lambda: fill_disk, [[0]], Pooled(**ONE), "Writing", "face")
+        run_shards(workspace, lambda: fill_disk, [[0]], Resources(**ONE), "Writing", "face")
     assert str(error.value) == f"{part} cannot be written: {FULL}"

@@ -9,7 +9,7 @@ import pytest
 from raymorph.errors import UserError
 from raymorph.faces.photos import list_folder
 from raymorph.storage import files, locks
-from raymorph.storage.paths import names, place
+from raymorph.storage.paths import list_files, to_path
 from raymorph.storage.s3 import StorageError
 from raymorph.workspace.tables import PAIRS, parquet_bytes, read_range
 from raymorph.workspace.workspace import Workspace
@@ -34,9 +34,9 @@ def test_listing_is_the_same_on_a_disk_and_on_s3(folder):
     odd = "ä b+c%20&#.jpg"
     for name in ("ab", "a/x", "a/.hidden", ".locks/y", odd, "w/workspace.json", "w/1.png", "__MACOSX/2.jpg"):
         files.replace(folder / name, name.encode())
-    assert names(folder) == ["ab", odd]
-    assert names(folder, "a", deep=True) == ["a/x", "ab"]
-    assert names(folder / "none") == []
+    assert list_files(folder) == ["ab", odd]
+    assert list_files(folder, "a", deep=True) == ["a/x", "ab"]
+    assert list_files(folder / "none") == []
     assert list_folder(folder).photos == [odd]
     assert (folder / odd).read_bytes() == odd.encode()
     assert [(folder / "a").is_dir(), (folder / "a").is_file(), (folder / "ab").is_dir()] == [True, False, False]
@@ -47,7 +47,7 @@ def test_listing_is_the_same_on_a_disk_and_on_s3(folder):
 def test_a_listing_goes_past_its_first_page(s3):
     for number in range(1005):
         files.replace(s3 / f"{number:04d}", b"")
-    assert names(s3) == [f"{number:04d}" for number in range(1005)]
+    assert list_files(s3) == [f"{number:04d}" for number in range(1005)]
 
 
 def test_a_range_of_rows_costs_a_fraction_of_the_file(s3, s3_server):
@@ -59,19 +59,19 @@ def test_a_range_of_rows_costs_a_fraction_of_the_file(s3, s3_server):
 
 
 def test_a_url_survives_pathlib_and_stray_slashes(s3):
-    assert place(Path(str(s3))) == place(f"S3://{s3.bucket}//{s3.key}/") == s3
+    assert to_path(Path(str(s3))) == to_path(f"S3://{s3.bucket}//{s3.key}/") == s3
 
 
 @pytest.mark.parametrize("url", ["s3://KEY:hunter2@bucket/ws", "s3://bucket/ws?secret_key=hunter2", "gs://u:hunter2@b"])
 def test_a_secret_in_a_url_is_refused_and_not_repeated(url):
     with pytest.raises(UserError) as refused:
-        place(url)
+        to_path(url)
     assert "hunter2" not in str(refused.value)
 
 
 def test_a_missing_bucket_is_named(s3):
     with pytest.raises(StorageError, match="s3://nowhere/ws: S3 answered NoSuchBucket"):
-        place("s3://nowhere/ws")
+        to_path("s3://nowhere/ws")
 
 
 def test_wrong_credentials_give_one_line_that_does_not_hold_them(s3):

@@ -12,8 +12,8 @@ from raymorph.settings import Train
 from raymorph.training.batches import Batches
 from raymorph.training.replicas import ALONE, Replicas
 from raymorph.training.stream import Stream, owners
-from raymorph.training.trainer import Trainer
 from raymorph.training.vqgan_trainer import VqganTrainer
+from raymorph.training.wali_trainer import WaliTrainer
 from tests import tiny
 
 CPU = torch.device("cpu")
@@ -28,7 +28,7 @@ def outcome(settings, replicas):
     """The gradients of both updates of a step, each worker's own gap, and the weights after two more."""
     images = (255 * tiny.images(settings.batch, seed=settings.seed)).byte().numpy()[replicas.rows(settings.batch)]
     batches = Batches(SimpleNamespace(take=lambda *_: images), settings, CPU, replicas)
-    trainer, gradients, gaps = Trainer(settings, [(tiny.system(), 1.0)], 3, CPU, replicas), [], []
+    trainer, gradients, gaps = WaliTrainer(settings, [(tiny.system(), 1.0)], 3, CPU, replicas), [], []
     for optimiser in trainer.optimisers.values():
         optimiser.register_step_pre_hook(
             lambda own, *_: gradients.append([p.grad for p in own.param_groups[0]["params"]])

@@ -3,7 +3,7 @@ from dataclasses import replace
 import torch
 
 from raymorph.generators.snapshot import load_snapshot
-from raymorph.storage.contents import Carried
+from raymorph.storage.contents import FileContents
 from raymorph.training.checkpoint import checkpoint_bytes, restore
 from raymorph.training.vqgan_trainer import VqganTrainer
 from tests import tiny
@@ -22,7 +22,7 @@ def trained(steps, until, trainer=None, start=0):
 def test_what_it_learns_on_patches_holds_for_unseen_whole_pictures_with_most_codes_in_use(tmp_path):
     trainer, losses = trained(120, 120)
     assert set(losses) == {"pixel", "commitment", "adversarial", "critic"}
-    snapshot = load_snapshot(Carried(tmp_path / "model", trainer.snapshot({})))
+    snapshot = load_snapshot(FileContents(tmp_path / "model", trainer.snapshot({})))
     vq, unseen = snapshot.generator, tiny.images(8, seed=1)
     codes = vq.quantise(vq.encode(unseen))
     assert (snapshot.family, codes.shape) == ("VQGAN", (8, 4, 8, 8))
@@ -32,6 +32,6 @@ def test_what_it_learns_on_patches_holds_for_unseen_whole_pictures_with_most_cod
 
 def test_a_resumed_training_ends_where_an_unbroken_one_does(tmp_path):
     resumed = VqganTrainer(SETTINGS, 6, CPU)
-    done = restore(resumed, Carried(tmp_path / "checkpoint", checkpoint_bytes(trained(6, 4)[0], 4)))
+    done = restore(resumed, FileContents(tmp_path / "checkpoint", checkpoint_bytes(trained(6, 4)[0], 4)))
     ends = (trainer.networks.state_dict() for trainer, _ in (trained(6, 6, resumed, done), trained(6, 6)))
     torch.testing.assert_close(*ends, rtol=0, atol=0)

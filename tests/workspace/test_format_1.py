@@ -16,7 +16,7 @@ from raymorph.stages.generate import generate
 from raymorph.stages.pairs import pairs
 from raymorph.stages.train import train
 from raymorph.stages.verify import verify
-from raymorph.storage.contents import Carried
+from raymorph.storage.contents import FileContents
 from tests.tiny import contents, table
 
 DEMO = PRESETS["demo"]
@@ -61,10 +61,10 @@ def test_a_setting_that_its_model_lacks_counts_as_off(old):
 
 def test_its_checkpoint_resumes_to_its_model(old):
     model = old / "models/wali/model.safetensors"
-    expected = load_snapshot(Carried.read(model))
+    expected = load_snapshot(FileContents.read(model))
     model.unlink()
     train(old, TRAIN)
-    found = load_snapshot(Carried.read(model))
+    found = load_snapshot(FileContents.read(model))
     assert (found.family, found.latent, found.training) == (expected.family, expected.latent, expected.training)
     for name, own in vars(expected.generator).items():
         if isinstance(own, torch.nn.Module):

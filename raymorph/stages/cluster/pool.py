@@ -10,7 +10,7 @@ import torch
 
 from raymorph.compute.hardware import tune_process
 from raymorph.errors import UserError
-from raymorph.settings import Pooled
+from raymorph.settings import Resources
 from raymorph.stages.cluster import is_embedded
 from raymorph.stages.progress import note
 
@@ -46,14 +46,16 @@ def _room(cpus: int, gpus: float) -> int:
     return sum(min(has // cpus, cards * int(1 / gpus + 1e-9)) if gpus else has // cpus for has, cards in _nodes())
 
 
-def gpus_for(wishes: Pooled) -> float:
-    return float(any(cards for _, cards in _nodes())) if wishes.gpus_per_worker is None else wishes.gpus_per_worker
+def gpus_for(resources: Resources) -> float:
+    return (
+        float(any(cards for _, cards in _nodes())) if resources.gpus_per_worker is None else resources.gpus_per_worker
+    )
 
 
-def gpu_share(wishes: Pooled, size: int) -> float:
+def gpu_share(resources: Resources, size: int) -> float:
     """For morphs of this size. By default two actors take turns on a GPU, so that it computes while either uploads."""
-    free = wishes.gpus_per_worker is None and wishes.workers is None and wishes.cpus_per_worker is None
-    return gpus_for(wishes) / (2 if free and size <= MOST_SHARED_SIZE else 1)
+    free = resources.gpus_per_worker is None and resources.workers is None and resources.cpus_per_worker is None
+    return gpus_for(resources) / (2 if free and size <= MOST_SHARED_SIZE else 1)
 
 
 def _checked(pool: Pool, needed: int) -> Pool:
@@ -65,22 +67,22 @@ def _checked(pool: Pool, needed: int) -> Pool:
     return pool
 
 
-def actor_pool(wishes: Pooled, shards: int | None = None) -> Pool:
+def actor_pool(resources: Resources, shards: int | None = None) -> Pool:
     """For workers that each take shard after shard. With few shards, the spare cores become threads."""
-    gpus, sizes = gpus_for(wishes), [cpus for cpus, _ in _nodes()] or [1]
-    most = min(filter(None, (wishes.workers, shards, sum(sizes))))
+    gpus, sizes = gpus_for(resources), [cpus for cpus, _ in _nodes()] or [1]
+    most = min(filter(None, (resources.workers, shards, sum(sizes))))
     spare = min(sum(sizes) // most, min(sizes))
-    cpus = wishes.cpus_per_worker or (1 if gpus else max(spare, math.ceil(min(sizes) / MOST_CPU_ACTORS)))
+    cpus = resources.cpus_per_worker or (1 if gpus else max(spare, math.ceil(min(sizes) / MOST_CPU_ACTORS)))
     return _checked(Pool(max(1, min(_room(cpus, gpus), most)), cpus, gpus), needed=1)
 
 
-def training_pool(wishes: Pooled, most: int) -> Pool:
+def training_pool(resources: Resources, most: int) -> Pool:
     """For workers that run in step: by default one on each GPU, or on each node if there are none.
 
     An embedded Ray gets one, as PyTorch's meeting point for several listens on every network interface.
     """
-    gpus, sizes = gpus_for(wishes), [cpus for cpus, _ in _nodes()]
-    default = 1 if is_embedded() else _room(wishes.cpus_per_worker or 1, gpus) if gpus else len(sizes)
-    size = wishes.workers or max(1, min(default, most))
+    gpus, sizes = gpus_for(resources), [cpus for cpus, _ in _nodes()]
+    default = 1 if is_embedded() else _room(resources.cpus_per_worker or 1, gpus) if gpus else len(sizes)
+    size = resources.workers or max(1, min(default, most))
     fitting = (cpus for cpus in range(4 if gpus else MOST_CPU_THREADS, 0, -1) if _room(cpus, gpus) >= size)
-    return _checked(Pool(size, wishes.cpus_per_worker or next(fitting, 1), gpus), needed=size)
+    return _checked(Pool(size, resources.cpus_per_worker or next(fitting, 1), gpus), needed=size)

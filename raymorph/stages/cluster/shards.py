@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 import ray
 import ray.data
 
-from raymorph.errors import UserError, explained
-from raymorph.settings import Pooled
+from raymorph.errors import UserError, explain
+from raymorph.settings import Resources
 from raymorph.stages.cluster import cluster, on_node, this_node
 from raymorph.stages.cluster.attempts import MOST_DEATHS, NO_ITEM, Attempt, Ledger
 from raymorph.stages.cluster.pool import Pool, actor_pool
@@ -30,10 +30,10 @@ def chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def shard_size(count: int, wishes: Pooled, most: int, multiple: int = 1) -> int:
+def shard_size(count: int, resources: Resources, most: int, multiple: int = 1) -> int:
     """The size, up to about `most`, that shares `count` items evenly among the pool."""
     with cluster():
-        workers = actor_pool(wishes).size
+        workers = actor_pool(resources).size
     rounds = math.ceil(count / (most * workers))
     return multiple * math.ceil(count / (rounds * workers * multiple))
 
@@ -59,7 +59,7 @@ class _Actor:
             attempt = Attempt(deaths, lambda items: ray.get(self.ledger.hold.remote(number, items)))
             result = self.work(pickle.loads(batch["shard"][0]), attempt)
         except (UserError, OSError) as error:  # As a value it reaches the driver without Ray's tracebacks.
-            problem = explained(error)
+            problem = explain(error)
         self.ledger.end.remote(number)
         return {"number": [number], "result": [pickle.dumps(result)], "problem": [problem]}
 
@@ -82,7 +82,7 @@ def run_shards(
     workspace: Workspace,
     make_worker: MakeWorker[T],
     shards: Sequence[Sized],
-    wishes: Pooled,
+    resources: Resources,
     label: str,
     unit: str,
     done: int = 0,
@@ -96,14 +96,14 @@ def run_shards(
     results = []
     with (
         cluster(),
-        workspace.beacon() as check,
+        workspace.visibility_check() as check,
         _ledger() as ledger,
         progress_bar(label, done + sum(map(len, shards)), unit, done) as bar,
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", "`ray_remote_args`")
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-        pool = actor_pool(wishes, len(shards))
+        pool = actor_pool(resources, len(shards))
         # One block a shard, as Ray sizes blocks by bytes, not work. Reading and writing as steps of their own
         # would wait for ever for a CPU that the actors hold.
         rows = [{"number": number, "shard": pickle.dumps(shard)} for number, shard in enumerate(shards)]
@@ -113,7 +113,7 @@ def run_shards(
         # By default Ray adds an actor only when shards queue at the others, which here they never do.
         todo.context.autoscaling_config.actor_pool_util_upscaling_threshold = 0.8
         todo.context.autoscaling_config.actor_pool_max_upscaling_delta = None
-        most = min(wishes.workers or len(shards), len(shards))
+        most = min(resources.workers or len(shards), len(shards))
         finished = todo.map_batches(
             _Actor,
             fn_constructor_args=(ray.put(make_worker), pool, ledger, check),

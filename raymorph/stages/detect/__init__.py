@@ -8,14 +8,14 @@ import numpy as np
 
 from raymorph.errors import UserError
 from raymorph.faces.labels import Face
-from raymorph.faces.media import titled
+from raymorph.faces.media import medium_title
 from raymorph.mad.detectors import DESCRIPTIONS, RESNET18
 from raymorph.mad.grey import GreyImages, grey_images
 from raymorph.mad.protocol import MORPH, RECONSTRUCTION, Item, Protocol, Training
 from raymorph.mad.results import Detection, Verdict
 from raymorph.mad.selection import Selection, select
 from raymorph.presets import PRESETS
-from raymorph.recognition.catalog import Installed, find_system
+from raymorph.recognition.catalog import InstalledSystem, find_system
 from raymorph.report.detection import Findings
 from raymorph.report.store import store_results
 from raymorph.settings import Detect
@@ -23,14 +23,14 @@ from raymorph.stages.cluster import shared_cluster
 from raymorph.stages.cluster.shards import chunks, run_shards
 from raymorph.stages.detect.own_scores import own_findings
 from raymorph.stages.detect.reconstructions import reconstruct
-from raymorph.stages.detect.workers import DetectorTrainer, FeatureExtractor, Features, TrainingJob
+from raymorph.stages.detect.workers import DetectorJob, DetectorTrainer, FeatureExtractor, Features
 from raymorph.stages.embeddings import face_embeddings
-from raymorph.stages.embeddings.reading import Reading
-from raymorph.stages.progress import Outcome, note, open_report
-from raymorph.storage.contents import Carried
+from raymorph.stages.embeddings.reading import EmbeddingSpec
+from raymorph.stages.progress import Outcome, how_to_open_report, note
+from raymorph.storage.contents import FileContents
 from raymorph.storage.hashing import digest, slug
-from raymorph.storage.paths import Location, fetched
-from raymorph.validation import checked
+from raymorph.storage.paths import Location, map_in_threads
+from raymorph.validation import check_settings
 from raymorph.workspace.tables import METRICS, parquet_bytes, read_table
 from raymorph.workspace.workspace import Workspace
 
@@ -41,7 +41,7 @@ SETTING_OF_DETECTOR = {"resnet18": "steps", "differential": "system"}  # The oth
 def detect(location: Location, settings: Detect | None = None) -> Outcome:
     """Each detector's scores are kept; its metrics and its section of the report are written anew."""
     workspace = Workspace.open(location)
-    settings = checked(settings or PRESETS[workspace.preset].detect)
+    settings = check_settings(settings or PRESETS[workspace.preset].detect)
     has_own_scores = bool(settings.scores or settings.revelio)
     with shared_cluster(), workspace.exclusive("testing detectors"):
         if has_own_scores:
@@ -53,7 +53,7 @@ def detect(location: Location, settings: Detect | None = None) -> Outcome:
             _show(findings, in_full=has_own_scores)
     names = ", ".join(findings.detector for findings in all_findings)
     summary = f"Wrote the figures of {names} to {location}/metrics, and the report."
-    return Outcome(summary, open_report(location, workspace.root))
+    return Outcome(summary, how_to_open_report(location, workspace.root))
 
 
 def _store(workspace: Workspace, findings: Findings, medium: str) -> None:
@@ -98,7 +98,7 @@ def _reference_findings(selection: Selection, settings: Detect) -> list[Findings
     probe_of = selection.probe_of()
     detectors = _detectors(settings, bool(probe_of))
     system = find_system(settings.system) if "differential" in detectors else None
-    weights = RESNET18.verified() if "resnet18" in detectors else None
+    weights = RESNET18.read_verified() if "resnet18" in detectors else None
 
     protocol = Protocol(selection, settings.folds, settings.most, settings.seed)
     items = [*protocol.photos, *protocol.morphs, *protocol.controls()]
@@ -114,7 +114,7 @@ def _reference_findings(selection: Selection, settings: Detect) -> list[Findings
         images_key = _images_key(selection, grey, items, training)
         for detector in detectors:
             key = digest(detector, particulars.get(detector), training.name, training.fold, images_key)
-            jobs.append(TrainingJob(key, detector, training))
+            jobs.append(DetectorJob(key, detector, training))
     stored_keys = set(selection.workspace.part_names("detector_scores"))
     if missing_jobs := [job for job in jobs if job.key not in stored_keys]:
         features = _extract_features(selection, grey, items, system, settings)
@@ -146,7 +146,7 @@ def _images_key(selection: Selection, grey: GreyImages, items: Sequence[Item], t
 
 
 def _extract_features(
-    selection: Selection, grey: GreyImages, items: Sequence[Item], system: Installed | None, settings: Detect
+    selection: Selection, grey: GreyImages, items: Sequence[Item], system: InstalledSystem | None, settings: Detect
 ) -> list[Features]:
     """The features of each item, in order."""
     shards = []
@@ -161,19 +161,19 @@ def _extract_features(
 
 def _train(
     workspace: Workspace,
-    jobs: Sequence[TrainingJob],
+    jobs: Sequence[DetectorJob],
     items: Sequence[Item],
     features: Sequence[Features],
     probes: Mapping[str, Face],
-    system: Installed | None,
-    weights: Carried | None,
+    system: InstalledSystem | None,
+    weights: FileContents | None,
     settings: Detect,
 ) -> None:
     """Stores each job's scores. `probes` has each photo's live photo, by face id."""
     live: dict[str, tuple[str, np.ndarray]] = {}
     if system:
         faces = sorted(set(probes.values()))
-        embeddings = face_embeddings(workspace, faces, [Reading(system)], settings)[0]
+        embeddings = face_embeddings(workspace, faces, [EmbeddingSpec(system)], settings)[0]
         embedding_of = dict(zip(faces, embeddings.numpy(), strict=True))
         live = {face_id: (probe.face_id, embedding_of[probe]) for face_id, probe in probes.items()}
     make_worker = partial(DetectorTrainer, workspace, items, features, live, weights, settings)
@@ -181,14 +181,14 @@ def _train(
 
 
 def _findings(
-    detector: str, protocol: Protocol, items: Sequence[Item], jobs: Sequence[TrainingJob], settings: Detect
+    detector: str, protocol: Protocol, items: Sequence[Item], jobs: Sequence[DetectorJob], settings: Detect
 ) -> Findings:
     """One detector's figures, from its stored scores."""
     selection = protocol.selection
     parts = [selection.workspace.part("detector_scores", job.key) for job in jobs if job.detector == detector]
     item_of = {(item.kind == MORPH, item.id): item for item in items}
     verdicts = []
-    for table in fetched(read_table, parts):
+    for table in map_in_threads(read_table, parts):
         for row in table.to_pylist():
             item = item_of[row["kind"] == MORPH, row["id"]]
             subjects = tuple(face.subject for face in item.faces)
@@ -200,7 +200,7 @@ def _findings(
     people = len({face.subject for face in protocol.tested_faces()})
     text = (
         f"{people:,} people were tested, in the folds {', '.join(protocol.tested)}, each by detectors that trained on "
-        f"the data set's other people. Images have {selection.framing.size} px, {titled(settings.medium)}."
+        f"the data set's other people. Images have {selection.framing.size} px, {medium_title(settings.medium)}."
     )
     unused = [setting for other, setting in SETTING_OF_DETECTOR.items() if other != detector]
     recorded = settings.recorded("detectors", *unused) | {"methods": list(selection.runs)}

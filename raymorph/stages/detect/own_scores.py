@@ -13,7 +13,7 @@ from raymorph.report.detection import Findings
 from raymorph.scores.detection import read_bare, read_named
 from raymorph.settings import Detect
 from raymorph.storage.hashing import slug
-from raymorph.storage.paths import Place, place
+from raymorph.storage.paths import StoragePath, to_path
 from raymorph.workspace.tables import read_footer
 from raymorph.workspace.workspace import Workspace
 
@@ -24,7 +24,7 @@ def own_findings(workspace: Workspace, settings: Detect) -> Findings:
     """The figures of the files that `--scores` or `--revelio` names."""
     if settings.detectors or (settings.scores and settings.revelio):
         raise UserError("--scores, --revelio and --detectors each say what to measure; give one of them")
-    paths = [place(location) for location in settings.revelio or [str(settings.scores)]]
+    paths = [to_path(location) for location in settings.revelio or [str(settings.scores)]]
     detector = _detector_name(workspace, paths, settings.medium)
     if settings.revelio:
         detections = [_from_revelio(detector, paths, settings.seed)]
@@ -40,7 +40,7 @@ def _owner(detector: str, medium: str) -> str:
     return slug(f"own-{detector}-{medium}")
 
 
-def _detector_name(workspace: Workspace, paths: Sequence[Place], medium: str) -> str:
+def _detector_name(workspace: Workspace, paths: Sequence[StoragePath], medium: str) -> str:
     """The name of the last file. If other files' figures are stored under that, its folder's name goes before it."""
     stem = paths[-1].stem
     with_folder = f"{paths[-1].parent.name}/{stem}"
@@ -53,7 +53,7 @@ def _detector_name(workspace: Workspace, paths: Sequence[Place], medium: str) ->
     return next(filter(is_available, itertools.chain([stem, with_folder], numbered)))
 
 
-def _from_revelio(detector: str, paths: Sequence[Place], seed: int) -> Detection:
+def _from_revelio(detector: str, paths: Sequence[StoragePath], seed: int) -> Detection:
     """Revelio's files name nobody, so each image counts as a subject of its own."""
     verdicts = []
     for kind, name, path in zip((BONA_FIDE, MORPH), ("", "morphs"), paths, strict=True):
@@ -62,7 +62,7 @@ def _from_revelio(detector: str, paths: Sequence[Place], seed: int) -> Detection
     return Detection(detector, verdicts, {}, seed, resolved_only=False)
 
 
-def _by_split(detector: str, path: Place, selection: Selection, seed: int) -> tuple[list[Detection], list[str]]:
+def _by_split(detector: str, path: StoragePath, selection: Selection, seed: int) -> tuple[list[Detection], list[str]]:
     """The figures of each split that has scores of both labels, the test split first, and what was left out."""
     verdicts_by_split, other_photo_count = _read_verdicts(path, selection)
     runs = {selection.names[run.name]: run for run in selection.runs.values()}
@@ -82,7 +82,7 @@ def _by_split(detector: str, path: Place, selection: Selection, seed: int) -> tu
     return detections, remarks
 
 
-def _read_verdicts(path: Place, selection: Selection) -> tuple[dict[str, list[Verdict]], int]:
+def _read_verdicts(path: StoragePath, selection: Selection) -> tuple[dict[str, list[Verdict]], int]:
     """The file's scores by split, and the number of those that are of other photos, such as probes."""
     lines = read_named(path)
     scored_ids = {image_id for _, image_id, _ in lines}

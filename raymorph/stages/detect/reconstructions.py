@@ -5,7 +5,7 @@ from functools import partial
 
 from raymorph.errors import UserError
 from raymorph.faces.labels import Face
-from raymorph.settings import Pooled
+from raymorph.settings import Resources
 from raymorph.stages.cluster import cluster
 from raymorph.stages.cluster.attempts import Attempt, Failed
 from raymorph.stages.cluster.shards import chunks, run_shards, shard_size
@@ -39,11 +39,11 @@ class Reconstructor(PhaseTwo):
         put_once(workspace.per_face_part("reconstructions", run, faces), parquet_bytes(RECONSTRUCTIONS, rows))
 
 
-def reconstruct(workspace: Workspace, run: Run, faces: Sequence[Face], wishes: Pooled) -> dict[str, str]:
+def reconstruct(workspace: Workspace, run: Run, faces: Sequence[Face], resources: Resources) -> dict[str, str]:
     """Makes those that are missing. Returns the part that holds each, by face id."""
     if run.model != IMPORTED and (todo := workspace.lacking("reconstructions", run.name, faces)):
         try:
-            settings, setup = set_up_again(workspace, run, wishes)
+            settings, setup = set_up_again(workspace, run, resources)
         except UserError as error:
             note(f"No reconstructions: {error}")
         else:

@@ -13,12 +13,12 @@ from raymorph.mad.detectors import RESNET_SIDES, resnet_scores, svm_scores, text
 from raymorph.mad.framing import Framing
 from raymorph.mad.grey import GreyImages
 from raymorph.mad.protocol import BONA_FIDE, CONTROL, MORPH, RECONSTRUCTION, Item, Training
-from raymorph.recognition.catalog import Installed
+from raymorph.recognition.catalog import InstalledSystem
 from raymorph.settings import Detect
 from raymorph.stages.cluster.attempts import Attempt
 from raymorph.stages.embeddings.reading import scorer
 from raymorph.storage import png
-from raymorph.storage.contents import Carried
+from raymorph.storage.contents import FileContents
 from raymorph.storage.files import put_once
 from raymorph.views import MASTER, cut
 from raymorph.workspace.tables import DETECTOR_SCORES, parquet_bytes, read_where
@@ -37,7 +37,9 @@ class Features(NamedTuple):
 
 
 class FeatureExtractor:
-    def __init__(self, workspace: Workspace, framing: Framing, grey: GreyImages, system: Installed | None) -> None:
+    def __init__(
+        self, workspace: Workspace, framing: Framing, grey: GreyImages, system: InstalledSystem | None
+    ) -> None:
         self.workspace = workspace
         self.framing = framing
         self.grey = grey
@@ -70,7 +72,7 @@ class FeatureExtractor:
 
 
 @dataclass(frozen=True)
-class TrainingJob:
+class DetectorJob:
     """One detector to train and test. Its scores are stored under its key."""
 
     key: str
@@ -97,10 +99,10 @@ class DetectorTrainer:
     features: Sequence[Features]
     live: Mapping[str, tuple[str, np.ndarray]]
     """By a source's id, its probe's id and embedding."""
-    weights: Carried | None
+    weights: FileContents | None
     settings: Detect
 
-    def __call__(self, job: TrainingJob, _: Attempt) -> None:
+    def __call__(self, job: DetectorJob, _: Attempt) -> None:
         train = self._examples(job.detector, job.training.train)
         test = self._examples(job.detector, job.training.test)
         has_both_labels = len({example.item.kind == BONA_FIDE for example in train}) == 2
@@ -138,7 +140,7 @@ class DetectorTrainer:
             vectors.append(features.embedding - self.live[source_id][1] if source_id else features.texture)
         return np.stack(vectors)
 
-    def _row(self, job: TrainingJob, example: _Example, score: float) -> dict[str, object]:
+    def _row(self, job: DetectorJob, example: _Example, score: float) -> dict[str, object]:
         return {
             "key": job.key,
             "detector": job.detector,

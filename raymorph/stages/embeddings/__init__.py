@@ -8,11 +8,11 @@ from torch import Tensor
 
 from raymorph.errors import UserError
 from raymorph.faces.labels import Face
-from raymorph.settings import Pooled
+from raymorph.settings import Resources
 from raymorph.stages.cluster import cluster
 from raymorph.stages.cluster.attempts import Attempt
 from raymorph.stages.cluster.shards import chunks, run_shards, shard_size
-from raymorph.stages.embeddings.reading import Reader, Reading
+from raymorph.stages.embeddings.reading import Embedder, EmbeddingSpec
 from raymorph.storage.files import put_once
 from raymorph.views import MASTER
 from raymorph.workspace.tables import EMBEDDINGS, matrix, parquet_bytes
@@ -20,9 +20,11 @@ from raymorph.workspace.workspace import Workspace
 
 
 class FaceEmbedder:
-    def __init__(self, workspace: Workspace, readings: Sequence[Reading], lacking: Mapping[str, set[str]]) -> None:
+    def __init__(
+        self, workspace: Workspace, readings: Sequence[EmbeddingSpec], lacking: Mapping[str, set[str]]
+    ) -> None:
         """`lacking` has, for each reading's key, the ids of the faces to embed."""
-        self.workspace, self.read, self.lacking = workspace, Reader(readings), lacking
+        self.workspace, self.read, self.lacking = workspace, Embedder(readings), lacking
 
     def __call__(self, shard: Sequence[Face], _: Attempt) -> None:
         images = dict(zip(shard, self.workspace.images(shard), strict=True))
@@ -35,7 +37,7 @@ class FaceEmbedder:
 
 
 def face_embeddings(
-    workspace: Workspace, faces: Sequence[Face], readings: Sequence[Reading], wishes: Pooled
+    workspace: Workspace, faces: Sequence[Face], readings: Sequence[EmbeddingSpec], resources: Resources
 ) -> list[Tensor]:
     """For each reading, the faces' embeddings in their order. A probe is live, so in a medium its row is NaN."""
     needs = [(one, [face for face in faces if face.is_source or not one.way]) for one in readings]
@@ -45,8 +47,8 @@ def face_embeddings(
             ids = {key: {face.face_id for face in missing} for key, missing in lacking.items()}
             worker = partial(FaceEmbedder, workspace, [one for one in readings if one.key in ids], ids)
             with cluster():
-                shards = chunks(todo, shard_size(len(todo), wishes, most=512))
-                run_shards(workspace, worker, shards, wishes, "Embedding faces", "face")
+                shards = chunks(todo, shard_size(len(todo), resources, most=512))
+                run_shards(workspace, worker, shards, resources, "Embedding faces", "face")
     return [_stored(workspace, one.key, faces, {face.face_id for face in own}) for one, own in needs]
 
 

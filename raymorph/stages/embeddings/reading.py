@@ -10,9 +10,9 @@ import torch
 from raymorph.compute.hardware import best_device
 from raymorph.errors import UserError
 from raymorph.faces.alignment import Aligner
-from raymorph.faces.media import through
-from raymorph.faces.photos import Unusable
-from raymorph.recognition.catalog import Installed
+from raymorph.faces.media import apply_medium
+from raymorph.faces.photos import UnusablePhoto
+from raymorph.recognition.catalog import InstalledSystem
 from raymorph.recognition.system import System
 from raymorph.stages.cluster.shards import chunks
 from raymorph.storage import png
@@ -21,8 +21,8 @@ from raymorph.views import MASTER, View
 
 
 @dataclass(frozen=True)
-class Reading:
-    system: Installed
+class EmbeddingSpec:
+    system: InstalledSystem
     medium: str = "digital"
     seed: int = 0
     aligner: Aligner | None = None
@@ -42,13 +42,13 @@ class Reading:
         return self.system.name + f"@{self.medium}" * (self.medium != "digital") + "@deployed" * bool(self.aligner)
 
 
-def scorer(system: Installed) -> System:
+def scorer(system: InstalledSystem) -> System:
     """The system as it gives scores: on the best device, and always in float32."""
     return system.load().to(best_device()).fast(torch.float32, gradients=False)
 
 
-class Reader:
-    def __init__(self, readings: Sequence[Reading]) -> None:
+class Embedder:
+    def __init__(self, readings: Sequence[EmbeddingSpec]) -> None:
         self.readings = {reading.key: reading for reading in readings}
         self.networks = {key: scorer(system) for key, system in {r.system.key: r.system for r in readings}.items()}
         if aligner := next((reading.aligner for reading in readings if reading.aligner), None):
@@ -72,13 +72,15 @@ class Reader:
                 rows[key] += [{"key": key, "system": reading.label, "embedding": own} for own in embeddings.numpy()]
         return rows
 
-    def _seen(self, batch: Sequence[tuple[str, bytes]], view: View, how: Reading) -> tuple[torch.Tensor, torch.Tensor]:
-        pictures = [through(how.medium, png.open_png(data), view, how.seed, name) for name, data in batch]
+    def _seen(
+        self, batch: Sequence[tuple[str, bytes]], view: View, how: EmbeddingSpec
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        pictures = [apply_medium(how.medium, png.open_png(data), view, how.seed, name) for name, data in batch]
         acquired = torch.ones(len(pictures), dtype=torch.bool)
         for row, picture in enumerate(pictures if how.aligner else ()):
             assert how.aligner
             try:
                 pictures[row] = self.align(picture)[0]
-            except Unusable:
+            except UnusablePhoto:
                 pictures[row], acquired[row] = picture.resize((how.aligner.master_size,) * 2), False
         return png.from_pixels([np.asarray(picture) for picture in pictures]).to(best_device()), acquired

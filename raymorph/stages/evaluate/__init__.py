@@ -9,26 +9,26 @@ import numpy as np
 from raymorph.errors import UserError
 from raymorph.faces.attributes import Attributes
 from raymorph.faces.labels import Face
-from raymorph.faces.media import titled
+from raymorph.faces.media import medium_title
 from raymorph.metrics.genuine import WITHHELD
 from raymorph.metrics.results import Attack, Group, metric_rows
 from raymorph.metrics.vulnerability import Figure
 from raymorph.presets import PRESETS
-from raymorph.recognition.catalog import Installed, find_systems, named_numbers
+from raymorph.recognition.catalog import InstalledSystem, find_systems, named_numbers
 from raymorph.report.store import store_results
 from raymorph.report.vulnerability import Results
 from raymorph.settings import Evaluate
 from raymorph.stages.cluster import shared_cluster
-from raymorph.stages.evaluate.aggregation import Gathering
+from raymorph.stages.evaluate.aggregation import ScoreAggregator
 from raymorph.stages.evaluate.calibration import calibrate
 from raymorph.stages.evaluate.morph_embeddings import embed_morphs
 from raymorph.stages.evaluate.score_export import ScoreFolder, open_score_folder, score_files
 from raymorph.stages.evaluate.scoring import Scorer
-from raymorph.stages.progress import Outcome, note, open_report
-from raymorph.storage.paths import Location, place
-from raymorph.validation import checked
+from raymorph.stages.progress import Outcome, how_to_open_report, note
+from raymorph.storage.paths import Location, to_path
+from raymorph.validation import check_settings
 from raymorph.workspace import inventory
-from raymorph.workspace.finished import Finished, finished_runs
+from raymorph.workspace.finished import FinishedRun, finished_runs
 from raymorph.workspace.pair_sets import chosen_pair_sets
 from raymorph.workspace.tables import METRICS, parquet_bytes
 from raymorph.workspace.workspace import Workspace
@@ -37,7 +37,7 @@ from raymorph.workspace.workspace import Workspace
 def evaluate(location: Location, settings: Evaluate | None = None) -> Outcome:
     """Measures every finished run, and the bounds of pair sets that have none. Only embeddings are kept."""
     workspace = Workspace.open(location)
-    settings = checked(settings or PRESETS[workspace.preset].evaluate)
+    settings = check_settings(settings or PRESETS[workspace.preset].evaluate)
     settings = replace(settings, media=tuple(dict.fromkeys(settings.media)))
     inventory.require(workspace, "sweeps/", ending=(".json", ".yaml"))  # They say which systems chose a model.
     (finished, left_out), sets = finished_runs(workspace), chosen_pair_sets(workspace, None)
@@ -56,7 +56,7 @@ def evaluate(location: Location, settings: Evaluate | None = None) -> Outcome:
             embed_morphs(workspace, shards, [one for some in bona_fide.readings.values() for one in some], settings)
             for pair_set in (pair_set for pair_set in sets if pair_set.collection == collection):
                 scorer = Scorer(workspace, pair_set, bona_fide, settings)
-                runs: list[Finished | None] = [one for one in finished if one.pair_set.name == pair_set.name]
+                runs: list[FinishedRun | None] = [one for one in finished if one.pair_set.name == pair_set.name]
                 for one in runs or [None]:
                     found += _groups(scorer, one, one.seen(faces) if one else set(), score_folder)
     if not any(group.figures for group in found):
@@ -74,15 +74,15 @@ def evaluate(location: Location, settings: Evaluate | None = None) -> Outcome:
         note(f"{reason}.")
     scores = f" The scores are in {settings.scores}." if settings.scores else ""
     summary = f"Wrote {len(rows)} rows to {location}/metrics, and the report.{scores}"
-    return Outcome(summary, open_report(location, workspace.root))
+    return Outcome(summary, how_to_open_report(location, workspace.root))
 
 
 def _groups(
-    scorer: Scorer, finished: Finished | None, seen: set[str], score_folder: ScoreFolder | None
+    scorer: Scorer, finished: FinishedRun | None, seen: set[str], score_folder: ScoreFolder | None
 ) -> Iterator[Group]:
     """The morphs of unseen people, then those with one of the subjects `seen` in training."""
     is_seen = np.array([face.subject in seen for face in scorer.bona_fide.faces])
-    gatherings = [Gathering(scorer, finished, unseen) for unseen in (True, False)]
+    gatherings = [ScoreAggregator(scorer, finished, unseen) for unseen in (True, False)]
     with ExitStack() as stack:
         write = stack.enter_context(score_files(score_folder, scorer, finished)) if finished and score_folder else None
         for block in scorer.blocks(finished) if finished else scorer.bounds_alone():
@@ -93,7 +93,7 @@ def _groups(
     return (gathering.group() for gathering in gatherings if gathering.count)
 
 
-def _given_thresholds(settings: Evaluate, systems: Sequence[Installed]) -> dict[str, float]:
+def _given_thresholds(settings: Evaluate, systems: Sequence[InstalledSystem]) -> dict[str, float]:
     given, comparators = named_numbers(settings.thresholds), {s.name: s.description.comparator for s in systems}
     for name, value in given.items():
         if name not in comparators:
@@ -108,7 +108,7 @@ def _attributes(settings: Evaluate, faces: Sequence[Face]) -> dict[str, dict[str
         if settings.by:
             raise UserError("--by needs a table of subjects; name it with --attributes")
         return {}
-    table = Attributes(place(settings.attributes), {face.subject for face in faces if face.role != "train"}, note)
+    table = Attributes(to_path(settings.attributes), {face.subject for face in faces if face.role != "train"}, note)
     return {table.column(name): table.values(name) for name in settings.by or table.names}
 
 
@@ -127,7 +127,7 @@ def _headline(group: Group, attack: Attack, medium: str) -> str:
 def _summary(group: Group, medium: str) -> str:
     attacks = sorted(group.attacks, key=lambda attack: attack.white_box)
     rates = [_headline(group, attack, medium) for attack in attacks]
-    mmpmr = f"MMPMR, {titled(medium)}: {', '.join(rates) or 'none, as their subjects have no probe photos'}"
+    mmpmr = f"MMPMR, {medium_title(medium)}: {', '.join(rates) or 'none, as their subjects have no probe photos'}"
     if not group.run:
         return f'"{group.pair_set}" has no finished morphs. The worst-case bound on its {mmpmr}'
     people = "unseen people" if group.unseen else "people seen in training"

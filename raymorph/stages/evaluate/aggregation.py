@@ -14,7 +14,7 @@ from raymorph.metrics.vulnerability import Figure, Rates, outcomes
 from raymorph.stages.evaluate.scoring import Block, Scorer
 from raymorph.storage import png
 from raymorph.views import MASTER, View, cut
-from raymorph.workspace.finished import Finished
+from raymorph.workspace.finished import FinishedRun
 from raymorph.workspace.sweeps import sweep_judges
 from raymorph.workspace.tables import read_range
 
@@ -23,10 +23,10 @@ SHOWN_SIDE = 160
 PLOTTED = 20_000  # morphs in a plot of scores
 
 
-class Gathering:
+class ScoreAggregator:
     """The morphs of unseen people, or the others. Plots and galleries go by the first medium, FMR and probe."""
 
-    def __init__(self, scorer: Scorer, finished: Finished | None, unseen: bool) -> None:
+    def __init__(self, scorer: Scorer, finished: FinishedRun | None, unseen: bool) -> None:
         self.scorer, self.bona_fide, self.finished = scorer, scorer.bona_fide, finished
         self.unseen, self.count = unseen, 0
         self.rates = defaultdict[Subgroup | None, Rates](lambda: Rates(scorer.resamples))

@@ -15,11 +15,11 @@ from raymorph.metrics.intervals import Estimate, Resamples
 from raymorph.metrics.results import Calibration, Subgroup
 from raymorph.metrics.thresholds import Impostors, fnmr, trials_needed
 from raymorph.metrics.vulnerability import Figure
-from raymorph.recognition.catalog import Installed
+from raymorph.recognition.catalog import InstalledSystem
 from raymorph.recognition.system import Comparator, similarity
 from raymorph.settings import Evaluate
 from raymorph.stages.embeddings import face_embeddings
-from raymorph.stages.embeddings.reading import Reading
+from raymorph.stages.embeddings.reading import EmbeddingSpec
 from raymorph.workspace.workspace import Workspace
 
 
@@ -34,7 +34,7 @@ class BonaFide:
     """The pairs of faces that the genuine scores are of."""
     attributes: dict[str, np.ndarray]
     """Each face's value, or an empty one."""
-    readings: dict[str, list[Reading]]
+    readings: dict[str, list[EmbeddingSpec]]
     """Of morphs, by medium."""
     sources: dict[str, list[Tensor]]
     """By medium."""
@@ -51,7 +51,7 @@ class BonaFide:
 def calibrate(
     workspace: Workspace,
     own: Sequence[Face],
-    systems: Sequence[Installed],
+    systems: Sequence[InstalledSystem],
     given: Mapping[str, float],
     attributes: Mapping[str, Mapping[str, str]],
     settings: Evaluate,
@@ -74,8 +74,8 @@ def calibrate(
 
     media: Sequence[str] = settings.media
     aligner = Aligner.of(workspace.collection(faces[0].collection)) if settings.deployed else None
-    readings = {medium: [Reading(system, medium, seed, aligner) for system in systems] for medium in media}
-    plain = [Reading(system) for system in systems]  # A stored crop has been through the aligner already.
+    readings = {medium: [EmbeddingSpec(system, medium, seed, aligner) for system in systems] for medium in media}
+    plain = [EmbeddingSpec(system) for system in systems]  # A stored crop has been through the aligner already.
     wanted = {"digital": plain} | {medium: some for medium, some in readings.items() if medium != "digital"}
     found = iter(face_embeddings(workspace, faces, [one for some in wanted.values() for one in some], settings))
     sources = {medium: [next(found) for _ in systems] for medium in wanted}

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from raymorph.errors import Damaged
-from raymorph.faces.detection import NO_FACE, Hog
+from raymorph.faces.detection import NO_FACE, HogDetector
 from raymorph.settings import Evaluate
 from raymorph.stages.cluster.attempts import Attempt
 from raymorph.stages.cluster.shards import run_shards
-from raymorph.stages.embeddings.reading import Reader, Reading
+from raymorph.stages.embeddings.reading import Embedder, EmbeddingSpec
 from raymorph.storage import files, png
-from raymorph.storage.paths import fetched
+from raymorph.storage.paths import map_in_threads
 from raymorph.views import MASTER, View
 from raymorph.workspace.runs import Shard
 from raymorph.workspace.tables import DETECTIONS, MORPH_EMBEDDINGS, matrix, parquet_bytes, read_footer, read_table
@@ -32,8 +32,13 @@ class _Lack:
 
 
 class MorphEmbedder:
-    def __init__(self, workspace: Workspace, readings: Sequence[Reading], detect_every: int) -> None:
-        self.workspace, self.detector, self.every, self.read = workspace, Hog(), detect_every, Reader(readings)
+    def __init__(self, workspace: Workspace, readings: Sequence[EmbeddingSpec], detect_every: int) -> None:
+        self.workspace, self.detector, self.every, self.read = (
+            workspace,
+            HogDetector(),
+            detect_every,
+            Embedder(readings),
+        )
 
     def __call__(self, lack: _Lack, _: Attempt) -> None:
         shard = lack.shard.name
@@ -60,7 +65,7 @@ def is_looked_at(morph_id: str, every: int) -> bool:
 
 
 def embed_morphs(
-    workspace: Workspace, shards: Sequence[Shard], readings: Sequence[Reading], settings: Evaluate
+    workspace: Workspace, shards: Sequence[Shard], readings: Sequence[EmbeddingSpec], settings: Evaluate
 ) -> None:
     embedded, detected = (set(workspace.part_names(table)) for table in ("morph_embeddings", "detections"))
     keys = [reading.key for reading in readings]
@@ -70,7 +75,7 @@ def embed_morphs(
         missing = [key for key in keys if f"{key}-{shard.name}" not in embedded]
         return _Lack(shard, missing, not every or settings.detect_every % every != 0)
 
-    todo = [found for found in fetched(lack, shards) if found.keys or found.detections]
+    todo = [found for found in map_in_threads(lack, shards) if found.keys or found.detections]
     worker = partial(MorphEmbedder, workspace, readings, settings.detect_every)
     run_shards(workspace, worker, todo, settings, "Scoring morphs", "morph")
 

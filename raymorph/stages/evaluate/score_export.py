@@ -14,8 +14,8 @@ from raymorph.stages.evaluate.calibration import BonaFide
 from raymorph.stages.evaluate.scoring import Block, Scorer
 from raymorph.storage import files
 from raymorph.storage.hashing import digest, slug
-from raymorph.storage.paths import Location, Place, names, place
-from raymorph.workspace.finished import Finished
+from raymorph.storage.paths import Location, StoragePath, list_files, to_path
+from raymorph.workspace.finished import FinishedRun
 from raymorph.workspace.workspace import Workspace
 
 LISTING = ".raymorph-scores.json"
@@ -29,7 +29,7 @@ class ScoreFolder:
     """
 
     def __init__(self, location: Location, workspace: Workspace) -> None:
-        self.root = place(location)
+        self.root = to_path(location)
         self.owner = digest(str(workspace.root))
         self.listed: list[str] = []
 
@@ -37,7 +37,7 @@ class ScoreFolder:
         """The files that the workspace's last evaluation listed. A folder with any other file is refused."""
         listing = files.read_json(self.root / LISTING) if (self.root / LISTING).is_file() else {}
         earlier = set(listing.get("files", ())) if listing.get("workspace") == self.owner else set()
-        present = [self.root.name] if self.root.is_file() else names(self.root, deep=True)
+        present = [self.root.name] if self.root.is_file() else list_files(self.root, deep=True)
         if others := [name for name in present if name not in earlier]:
             raise UserError(
                 f"{self.root} is in use: {others[0]} is no score file of this workspace; "
@@ -49,12 +49,12 @@ class ScoreFolder:
         """Deletes the earlier scores."""
         earlier = self.earlier_files()
         with files.explaining_disk_errors(self.root):
-            for name in earlier.intersection(names(self.root, deep=True)):
+            for name in earlier.intersection(list_files(self.root, deep=True)):
                 (self.root / name).unlink()
             if isinstance(self.root, Path):
                 _remove_empty_folders(self.root, earlier)
 
-    def new_file(self, name: str) -> Place:
+    def new_file(self, name: str) -> StoragePath:
         """Lists a file that is about to be written, and returns its path. The earlier scores go before the first."""
         if not self.listed:
             self.clear()
@@ -88,7 +88,7 @@ def _remove_empty_folders(root: Path, file_names: set[str]) -> None:
 
 
 @contextmanager
-def score_files(folder: ScoreFolder, scorer: Scorer, finished: Finished) -> Iterator[Callable[[Block], None]]:
+def score_files(folder: ScoreFolder, scorer: Scorer, finished: FinishedRun) -> Iterator[Callable[[Block], None]]:
     """Gives a function that writes a block of a run's scores, in each system's own unit and with every digit."""
     bona_fide = scorer.bona_fide
     subjects = np.array([quote(face.subject) for face in bona_fide.faces])

@@ -14,8 +14,8 @@ from raymorph.recognition.system import similarities, worst_case
 from raymorph.settings import Evaluate
 from raymorph.stages.evaluate.calibration import BonaFide
 from raymorph.stages.evaluate.morph_embeddings import is_looked_at, read_shard
-from raymorph.storage.paths import fetched
-from raymorph.workspace.finished import Finished
+from raymorph.storage.paths import map_in_threads
+from raymorph.workspace.finished import FinishedRun
 from raymorph.workspace.pair_sets import PairSet, Segment
 from raymorph.workspace.workspace import Workspace
 
@@ -69,10 +69,10 @@ class Scorer:
                 bounds = {medium: self._scores(pairs, medium, None)[0] for medium in self.bona_fide.readings}
                 yield Block(pairs, self._probed(pairs), bounds, {}, [], np.full(pairs.shape, -1), nothing, nothing)
 
-    def blocks(self, finished: Finished) -> Iterator[Block]:
+    def blocks(self, finished: FinishedRun) -> Iterator[Block]:
         readings, systems = self.bona_fide.readings, len(self.bona_fide.live)
         read = partial(read_shard, self.workspace, keys=[one.key for some in readings.values() for one in some])
-        for number, measured in enumerate(fetched(read, finished.shards)):
+        for number, measured in enumerate(map_in_threads(read, finished.shards)):
             if not measured.ids:
                 continue
             pairs, bounds, morphs = self._placed(measured.pairs), {}, {}

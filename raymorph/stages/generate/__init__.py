@@ -15,13 +15,13 @@ from raymorph.stages.cluster.pool import gpu_share
 from raymorph.stages.cluster.shards import chunks, run_shards, shard_size
 from raymorph.stages.generate.dry_run import estimate
 from raymorph.stages.generate.setup import latents_key, set_up
-from raymorph.stages.generate.workers import Inverter, Morpher, Setup
+from raymorph.stages.generate.workers import Inverter, MethodSetup, Morpher
 from raymorph.stages.progress import Outcome, counted
 from raymorph.storage.paths import Location
-from raymorph.validation import checked
+from raymorph.validation import check_settings
 from raymorph.workspace import inventory, morphs
 from raymorph.workspace.backlog import faces_of, missing_pairs, plans_for
-from raymorph.workspace.latents import Sources, discard_diverged, read_sources
+from raymorph.workspace.latents import SourceFaces, discard_diverged, read_sources
 from raymorph.workspace.pair_sets import Segment, chosen_pair_sets
 from raymorph.workspace.runs import Plan, Run
 from raymorph.workspace.upgrade import upgrade
@@ -35,7 +35,7 @@ SHARD_ROWS = 4096
 def generate(location: Location, settings: Generate | None = None) -> Outcome:
     """Each method is a run of its own. All are checked before the first begins."""
     workspace = Workspace.open(location)
-    settings = checked(settings or PRESETS[workspace.preset].generate)
+    settings = check_settings(settings or PRESETS[workspace.preset].generate)
     segments = [segment for pair_set in chosen_pair_sets(workspace, settings.pairs) for segment in pair_set.segments]
     with shared_cluster():
         runs = {run.name: (setup, run) for setup, run in (set_up(workspace, one) for one in one_each(settings))}
@@ -50,7 +50,7 @@ def generate(location: Location, settings: Generate | None = None) -> Outcome:
 
 
 def _make(
-    setup: Setup, run: Run, segments: Sequence[Segment], settings: Generate, location: Location
+    setup: MethodSetup, run: Run, segments: Sequence[Segment], settings: Generate, location: Location
 ) -> tuple[morphs.Tally, str]:
     workspace = setup.workspace
     idle = not missing_pairs(workspace, run, segments, settings.retry_failures)
@@ -68,7 +68,7 @@ def _make(
     )
 
 
-def _complete(setup: Setup, run: Run, segments: Sequence[Segment], settings: Generate) -> None:
+def _complete(setup: MethodSetup, run: Run, segments: Sequence[Segment], settings: Generate) -> None:
     workspace, stored = setup.workspace, plans_for(setup.workspace, run, segments)
     upgrade(workspace)
     run.store(workspace)
@@ -104,7 +104,7 @@ def _complete(setup: Setup, run: Run, segments: Sequence[Segment], settings: Gen
         run_shards(workspace, worker, todo, settings, f"Morphing ({run.method})", "morph", done)
 
 
-def _shard_size(setup: Setup, count: int, passes: int, settings: Generate) -> int:
+def _shard_size(setup: MethodSetup, count: int, passes: int, settings: Generate) -> int:
     work, side = max(passes, 1) * max(1, (setup.size / 128) ** 2), max(setup.size, setup.master_size)
     with cluster():
         settings = replace(settings, gpus_per_worker=gpu_share(settings, setup.size))
@@ -113,16 +113,16 @@ def _shard_size(setup: Setup, count: int, passes: int, settings: Generate) -> in
     return shard_size(count, settings, most, multiple=min(setup.batch or default_batch(on_gpu, setup.size), most))
 
 
-def _new_plan(setup: Setup, run: Run, segment: Segment, settings: Generate) -> Plan:
+def _new_plan(setup: MethodSetup, run: Run, segment: Segment, settings: Generate) -> Plan:
     size = settings.shard_size or _shard_size(setup, segment.count, setup.recipe.morph_passes, settings)
     return Plan(run.name, segment.name, segment.content, segment.count, size, segment.number).settle(setup.workspace)
 
 
-def inverted_sources(setup: Setup, run: Run, faces: Sequence[Face], settings: Generate) -> Sources:
+def inverted_sources(setup: MethodSetup, run: Run, faces: Sequence[Face], settings: Generate) -> SourceFaces:
     return read_sources(setup.workspace, latents_key(run), faces, _invert(setup, run, faces, settings))
 
 
-def _invert(setup: Setup, run: Run, faces: Sequence[Face], settings: Generate) -> dict[str, str]:
+def _invert(setup: MethodSetup, run: Run, faces: Sequence[Face], settings: Generate) -> dict[str, str]:
     """Phase 1 for the faces that lack it. Returns why each that could not be inverted failed."""
     workspace, key = setup.workspace, latents_key(run)
     with workspace.exclusive(f"inverting faces for {key}", wait=True):

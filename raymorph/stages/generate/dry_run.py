@@ -11,7 +11,7 @@ from raymorph.stages.cluster.attempts import Failed
 from raymorph.stages.cluster.pool import actor_pool
 from raymorph.stages.cluster.shards import run_shards
 from raymorph.stages.generate.setup import latents_key
-from raymorph.stages.generate.workers import Setup, Timer
+from raymorph.stages.generate.workers import MethodSetup, Timer
 from raymorph.stages.progress import counted, duration
 from raymorph.workspace.backlog import faces_of, missing_pairs
 from raymorph.workspace.pair_sets import Segment
@@ -20,7 +20,7 @@ from raymorph.workspace.runs import Run
 ROW_BYTES = 250  # what a morph's labels add to its picture
 
 
-def estimate(setup: Setup, run: Run, segments: Sequence[Segment], settings: Generate) -> str:
+def estimate(setup: MethodSetup, run: Run, segments: Sequence[Segment], settings: Generate) -> str:
     workspace = setup.workspace
     if not (missing := missing_pairs(workspace, run, segments, settings.retry_failures)):
         return f"The run {run.name} lacks nothing."

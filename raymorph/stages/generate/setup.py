@@ -14,13 +14,13 @@ from raymorph.generators.published import PUBLISHED
 from raymorph.morphing.method import Recipe
 from raymorph.morphing.methods import METHODS, PHASE_1, recorded
 from raymorph.recognition.catalog import find_weighted
-from raymorph.settings import Generate, Pooled
+from raymorph.settings import Generate, Resources
 from raymorph.stages.cluster import cluster, is_embedded
 from raymorph.stages.cluster.pool import actor_pool
-from raymorph.stages.generate.workers import Setup
+from raymorph.stages.generate.workers import MethodSetup
 from raymorph.storage import files, png
 from raymorph.storage.hashing import digest
-from raymorph.validation import checked
+from raymorph.validation import check_settings
 from raymorph.views import MASTER
 from raymorph.workspace.model_choice import UNTRAINED, find_model, load_published
 from raymorph.workspace.records import read_record
@@ -29,7 +29,7 @@ from raymorph.workspace.tables import read_range
 from raymorph.workspace.workspace import Workspace
 
 
-def set_up(workspace: Workspace, settings: Generate) -> tuple[Setup, Run]:
+def set_up(workspace: Workspace, settings: Generate) -> tuple[MethodSetup, Run]:
     """Finds and checks what one method needs, and names the run after everything that shapes a morph."""
     method = str(settings.method)
     kind, master = METHODS[method], png.open_png(_any_master(workspace)).width
@@ -41,10 +41,10 @@ def set_up(workspace: Workspace, settings: Generate) -> tuple[Setup, Run]:
     systems = find_weighted(settings.systems) if "precision" in recipe else []
     if "precision" in recipe and not systems:
         raise UserError(f"--systems is empty; name at least one FR system for {method} to optimise against")
-    vgg = PUBLISHED["vgg16"][0].verified() if kind.perceptual else None
+    vgg = PUBLISHED["vgg16"][0].read_verified() if kind.perceptual else None
     if vgg:
         load_published("vgg16", vgg)
-    predictor = DLIB_WEIGHTS.verified().origin.name if kind.warps else ""
+    predictor = DLIB_WEIGHTS.read_verified().origin.name if kind.warps else ""
     sha256 = model.sha256 if model else str(DLIB_WEIGHTS.sha256[predictor])
     records = [system.record(weight) for system, weight in systems]
     if recipe.get("precision") == "auto":
@@ -62,17 +62,17 @@ def set_up(workspace: Workspace, settings: Generate) -> tuple[Setup, Run]:
         training=model.training if model else UNTRAINED,
         version=kind.version,
     )
-    return Setup(workspace, method, model, systems, Recipe(**recipe), settings.batch, run.size, master, vgg), run
+    return MethodSetup(workspace, method, model, systems, Recipe(**recipe), settings.batch, run.size, master, vgg), run
 
 
-def set_up_again(workspace: Workspace, run: Run, wishes: Pooled) -> tuple[Generate, Setup]:
+def set_up_again(workspace: Workspace, run: Run, resources: Resources) -> tuple[Generate, MethodSetup]:
     """The settings that give a stored run."""
     if run.version != METHODS[run.method].version:
         raise UserError(f"{run.name} was made by version {run.version} of {run.method}, which this release lacks")
-    pool = {setting.name: getattr(wishes, setting.name) for setting in fields(Pooled)}
+    pool = {setting.name: getattr(resources, setting.name) for setting in fields(Resources)}
     systems = tuple(f"{system['name']}:{system['weight']!r}" for system in run.systems)
     recipe: dict[str, Any] = {"whiten": False} | run.recipe
-    same = checked(Generate(method=run.method, model=run.model, systems=systems, **recipe, **pool))
+    same = check_settings(Generate(method=run.method, model=run.model, systems=systems, **recipe, **pool))
     with suppress(UserError):
         setup, again = set_up(workspace, same)
         if again.name == run.name:

@@ -13,11 +13,11 @@ from raymorph.faces.labels import Face
 from raymorph.faces.outlines import Outlines
 from raymorph.morphing.method import Inverted, Method, Recipe
 from raymorph.morphing.methods import METHODS, default_batch
-from raymorph.recognition.catalog import Installed, load_weighted
+from raymorph.recognition.catalog import InstalledSystem, load_weighted
 from raymorph.stages.cluster.attempts import Attempt, Batcher, Failed
 from raymorph.storage import files, png
-from raymorph.storage.contents import Carried
-from raymorph.workspace.latents import Sources, is_finite
+from raymorph.storage.contents import FileContents
+from raymorph.workspace.latents import SourceFaces, is_finite
 from raymorph.workspace.model_choice import Model, load_published
 from raymorph.workspace.morphs import commit
 from raymorph.workspace.runs import Shard
@@ -26,18 +26,18 @@ from raymorph.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Setup:
+class MethodSetup:
     """What both phases need, before any network is loaded."""
 
     workspace: Workspace
     method_name: str
     model: Model | None
-    systems: list[tuple[Installed, float]]
+    systems: list[tuple[InstalledSystem, float]]
     recipe: Recipe
     batch: int | None
     size: int
     master_size: int
-    vgg: Carried | None
+    vgg: FileContents | None
 
     def batch_here(self) -> int:
         return self.batch or default_batch(best_device().type == "cuda", self.size)
@@ -70,7 +70,7 @@ class Setup:
 
 
 class Inverter:
-    def __init__(self, setup: Setup, key: str) -> None:
+    def __init__(self, setup: MethodSetup, key: str) -> None:
         self.workspace, self.key = setup.workspace, key
         phase_1 = replace(setup, recipe=replace(setup.recipe, whiten=False))
         self.method, self.batcher = phase_1.tried_method(), Batcher(setup.batch_here())
@@ -98,7 +98,7 @@ class Inverter:
 class PhaseTwo:
     """A method, and the inverted faces by their places in `sources`."""
 
-    def __init__(self, setup: Setup, sources: Sources) -> None:
+    def __init__(self, setup: MethodSetup, sources: SourceFaces) -> None:
         self.setup, self.sources, self.photos = setup, sources, dict[int, torch.Tensor]()
         self.method, self.batcher = setup.tried_method(), Batcher(setup.batch_here())
 
@@ -117,7 +117,7 @@ class PhaseTwo:
 
 
 class Morpher(PhaseTwo):
-    def __init__(self, setup: Setup, sources: Sources, retried: frozenset[str]) -> None:
+    def __init__(self, setup: MethodSetup, sources: SourceFaces, retried: frozenset[str]) -> None:
         """The shards named in `retried` are stored already, and only their failures are to be made."""
         super().__init__(setup, sources)
         self.retried, self.encoder = retried, ThreadPoolExecutor(1)  # It works while the next batch is made.
@@ -176,7 +176,7 @@ class Costs:
 class Timer:
     """Makes one batch of each phase, and stores nothing."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: MethodSetup) -> None:
         self.setup, self.method, self.batcher = setup, setup.tried_method(), Batcher(setup.batch_here())
 
     def __call__(self, faces: Sequence[Face], attempt: Attempt) -> Costs | Failed:

@@ -18,8 +18,8 @@ from raymorph.stages.prepare.crops import stage_crops
 from raymorph.stages.prepare.intake import Intake
 from raymorph.stages.progress import Outcome, counted, progress_bar
 from raymorph.storage.hashing import file_sha256
-from raymorph.storage.paths import Location, Place, fetched, place
-from raymorph.validation import checked
+from raymorph.storage.paths import Location, StoragePath, map_in_threads, to_path
+from raymorph.validation import check_settings
 from raymorph.workspace.upgrade import upgrade
 from raymorph.workspace.workspace import Workspace, preset_of
 
@@ -29,8 +29,8 @@ def prepare(
 ) -> Outcome:
     """Adds the photos that the workspace lacks. `preset` is the one that a new workspace remembers."""
     preset = preset or preset_of(location)
-    settings = checked(settings or PRESETS[preset].prepare)
-    folder = place(photos)
+    settings = check_settings(settings or PRESETS[preset].prepare)
+    folder = to_path(photos)
     shares = settings.split or (FRLL_SHARES if settings.layout == "frll" else DEFAULT_SHARES)
     if not sum(shares):
         raise UserError("--split is all zeros; give at least one split a share")
@@ -103,7 +103,7 @@ def _outcome(intake: Intake, listing: Listing, photos: Location, location: Locat
     )
 
 
-def _file_ids(folder: Place, sources: Sequence[str]) -> dict[str, str]:
+def _file_ids(folder: StoragePath, sources: Sequence[str]) -> dict[str, str]:
     """The id that each readable file's face gets."""
 
     def file_id(source: str) -> str | None:
@@ -114,7 +114,7 @@ def _file_ids(folder: Place, sources: Sequence[str]) -> dict[str, str]:
 
     ids: dict[str, str] = {}
     with progress_bar("Reading", len(sources), "photo") as bar:
-        for source, found in zip(sources, fetched(file_id, sources), strict=True):
+        for source, found in zip(sources, map_in_threads(file_id, sources), strict=True):
             ids |= {source: found} if found else {}
             bar.update()
     return ids

@@ -89,7 +89,7 @@ class Checks:
         self._reject({copy: f"duplicate: the same picture as {name}" for copy, name in names.items()})
 
     def refuse_aliases(self, explained: Collection[frozenset[str]]) -> None:
-        """Stops if one person plainly has two names, unless the user has `explained` that pair."""
+        """Stops if one person plainly has two names, unless the user has explained that pair."""
         rows = self._rows_by_subject()
         subjects = list(rows)
         is_new = torch.tensor([rows[subject][-1] >= self.first_new for subject in subjects])

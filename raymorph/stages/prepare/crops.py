@@ -14,8 +14,8 @@ from raymorph.compute.hardware import best_device
 from raymorph.errors import Damaged
 from raymorph.faces.alignment import Align, Aligner
 from raymorph.faces.copies import thumbnail
-from raymorph.faces.photos import Unusable, read_photo
-from raymorph.recognition.catalog import Installed, find_system
+from raymorph.faces.photos import UnusablePhoto, read_photo
+from raymorph.recognition.catalog import InstalledSystem, find_system
 from raymorph.recognition.system import System
 from raymorph.settings import Prepare
 from raymorph.stages.cluster import cluster, on_node, this_node
@@ -23,10 +23,10 @@ from raymorph.stages.cluster.attempts import Attempt, Batcher, Failed
 from raymorph.stages.cluster.shards import chunks, run_shards, shard_size
 from raymorph.stages.embeddings.reading import scorer
 from raymorph.storage import png
-from raymorph.storage.contents import Carried
+from raymorph.storage.contents import FileContents
 from raymorph.storage.files import put_once
 from raymorph.storage.hashing import digest
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 from raymorph.views import MASTER
 from raymorph.workspace.tables import CROPS, parquet_bytes, read_checked
 from raymorph.workspace.workspace import Workspace
@@ -36,18 +36,18 @@ CROPPING = {"cropping": 2}
 """The version of the way from photo to crop. Raise it when photos that were rejected may now give a face."""
 UNEXPECTED = "unexpected error"  # begins a reason that may not be the photo's fault, so that it is tried again
 
-_read_file = ray.remote(num_cpus=0)(lambda path: Carried.read(path))
+_read_file = ray.remote(num_cpus=0)(lambda path: FileContents.read(path))
 
 
-def read_from(driver: str, path: Place) -> Image.Image:
+def read_from(driver: str, path: StoragePath) -> Image.Image:
     """A user's photo, on any node. `driver` is the one on whose disk local photos lie."""
     try:
         if isinstance(path, Path) and this_node() == driver:
             return read_photo(path)
         there = _read_file.options(scheduling_strategy=on_node(driver))
-        file = ray.get(there.remote(path)) if isinstance(path, Path) else Carried.read(path)
+        file = ray.get(there.remote(path)) if isinstance(path, Path) else FileContents.read(path)
     except OSError as error:  # It was readable a moment ago. An outage of S3 is no OSError.
-        raise Unusable(f"{UNEXPECTED}: the file cannot be read ({error.strerror})") from None
+        raise UnusablePhoto(f"{UNEXPECTED}: the file cannot be read ({error.strerror})") from None
     with file.on_disk() as copy:
         return read_photo(copy)
 
@@ -60,7 +60,7 @@ def cropped(photos: Iterable[Callable[[], Image.Image]], align: Align, dlib: Sys
         try:
             photo = read()
             crop, landmarks = align(photo)
-        except Unusable as reason:
+        except UnusablePhoto as reason:
             rows.append({"reason": str(reason)})
             continue
         except MemoryError:
@@ -79,7 +79,7 @@ def cropped(photos: Iterable[Callable[[], Image.Image]], align: Align, dlib: Sys
 class Cropper:
     """Stages a shard of photos. One that raises an error, or kills its worker, becomes a reject."""
 
-    def __init__(self, workspace: Workspace, key: str, aligner: Aligner, dlib: Installed, driver: str) -> None:
+    def __init__(self, workspace: Workspace, key: str, aligner: Aligner, dlib: InstalledSystem, driver: str) -> None:
         self.workspace, self.key, self.driver = workspace, key, driver
         self.align = aligner.load()
         self.dlib = scorer(dlib)
@@ -87,7 +87,7 @@ class Cropper:
         blank = Image.new("RGB", (aligner.master_size,) * 2)
         cropped([lambda: blank], self.align, self.dlib)  # A worker that can crop nothing must not blame the photos.
 
-    def __call__(self, photos: Sequence[tuple[str, Place]], attempt: Attempt) -> None:
+    def __call__(self, photos: Sequence[tuple[str, StoragePath]], attempt: Attempt) -> None:
         def crop(items: list[int]) -> list[dict[str, Any]]:
             return cropped((partial(read_from, self.driver, photos[item][1]) for item in items), self.align, self.dlib)
 
@@ -104,7 +104,9 @@ def staging_key(settings: Prepare) -> str:
     return digest(settings.detector, settings.master_size, CROPPING)
 
 
-def stage_crops(workspace: Workspace, photos: dict[str, Place], settings: Prepare, aligner: Aligner) -> list[Place]:
+def stage_crops(
+    workspace: Workspace, photos: dict[str, StoragePath], settings: Prepare, aligner: Aligner
+) -> list[StoragePath]:
     """Crops the photos (by face id) that are not staged yet, and returns the staged parts."""
     key = staging_key(settings)
     staged = _staged_ids(workspace, key)

@@ -14,12 +14,12 @@ from raymorph.faces.subjects import NamePair, full_names, merged, people, spelt_
 from raymorph.recognition.catalog import find_system
 from raymorph.settings import Prepare
 from raymorph.stages.embeddings import face_embeddings
-from raymorph.stages.embeddings.reading import Reading
+from raymorph.stages.embeddings.reading import EmbeddingSpec
 from raymorph.stages.prepare.arrivals import Arrival, Checks
 from raymorph.stages.prepare.crops import CROPPING, UNEXPECTED
 from raymorph.storage import files, png
 from raymorph.storage.hashing import digest
-from raymorph.storage.paths import Place
+from raymorph.storage.paths import StoragePath
 from raymorph.validation import first_difference
 from raymorph.workspace import inventory
 from raymorph.workspace.roster import Roster, read_rosters
@@ -142,7 +142,7 @@ class Intake:
                 return subject
         return None
 
-    def inspect(self, staged: Sequence[Place]) -> None:
+    def inspect(self, staged: Sequence[StoragePath]) -> None:
         """Rejects the photos that gave no crop, the strays and the copies. Stops if it is unclear who is who."""
         arrivals = self._arrivals(staged)
         returning = [arrival for arrival in arrivals if arrival.face.face_id in self.roster.subjects]
@@ -169,7 +169,7 @@ class Intake:
                     f"their photos first, or give them up with: raymorph verify {self.workspace.root} --accept-losses"
                 )
 
-    def _arrivals(self, staged: Sequence[Place]) -> list[Arrival]:
+    def _arrivals(self, staged: Sequence[StoragePath]) -> list[Arrival]:
         sources = {self.ids[source]: source for source in self.new}
         arrivals = []
         for part in staged:
@@ -190,7 +190,7 @@ class Intake:
     def _stored_embeddings(self) -> Tensor:
         if not self.stored:
             return torch.empty(0)
-        return face_embeddings(self.workspace, self.stored, [Reading(find_system("dlib"))], self.settings)[0]
+        return face_embeddings(self.workspace, self.stored, [EmbeddingSpec(find_system("dlib"))], self.settings)[0]
 
     def _explained(self) -> set[frozenset[str]]:
         """The pairs of subjects that may look like one person."""
@@ -211,7 +211,7 @@ class Intake:
         for source, label in self.new.items():
             self.roster.add(self.ids[source], label.subject, splits[label.subject])
 
-    def publish(self, staged: Sequence[Place]) -> None:
+    def publish(self, staged: Sequence[StoragePath]) -> None:
         """Stores the outcome. The roster goes before the faces, so that a kill in between cannot move a subject."""
         workspace = self.workspace
         record_file = workspace.collection_file(self.collection)
@@ -228,13 +228,13 @@ class Intake:
         for part in workspace.parts("staging") if staged else ():
             part.unlink()
 
-    def _store_faces(self, staged: Sequence[Place]) -> None:
+    def _store_faces(self, staged: Sequence[StoragePath]) -> None:
         """Also stores their embeddings, which the next `prepare` checks its photos against."""
         if not self.new:
             return
         workspace = self.workspace
         faces = {self.ids[source]: self._face(source) for source in self.new}
-        reading = Reading(find_system("dlib"))
+        reading = EmbeddingSpec(find_system("dlib"))
         unembedded = {face.face_id for face in workspace.lacking("embeddings", reading.key, list(faces.values()))}
         for part in staged:
             rows = []

@@ -13,7 +13,7 @@ from raymorph.errors import UserError, suggest
 from raymorph.faces.labels import Face
 from raymorph.faces.pairing import random_pairs
 from raymorph.presets import PRESETS
-from raymorph.recognition.catalog import Installed, find_system, find_weighted, installed_names
+from raymorph.recognition.catalog import InstalledSystem, find_system, find_weighted, installed_names
 from raymorph.report.sweep_plots import sweep_plots
 from raymorph.settings import Sweep, Train
 from raymorph.stages.cluster import shared_cluster
@@ -21,11 +21,11 @@ from raymorph.stages.progress import Outcome, counted, note
 from raymorph.stages.sweep.trial import Study
 from raymorph.stages.sweep.tuning import ONES, compare, search
 from raymorph.stages.train import train_in
-from raymorph.stages.train.worker import Job
+from raymorph.stages.train.worker import TrainingJob
 from raymorph.storage import files
-from raymorph.storage.paths import Location, Place
+from raymorph.storage.paths import Location, StoragePath
 from raymorph.training.stream import epoch_members
-from raymorph.validation import checked, first_difference, plain_name
+from raymorph.validation import check_settings, first_difference, plain_name
 from raymorph.workspace import inventory
 from raymorph.workspace.models import CHECKPOINT_FILE, TRAINING_FILE, finished_models
 from raymorph.workspace.records import read_record
@@ -40,7 +40,7 @@ def sweep(location: Location, settings: Sweep | None = None, train: Train | None
     """`train` is the training whose γ is sought. Run again, a sweep goes on from its stored trials."""
     workspace = Workspace.open(location)
     preset = PRESETS[workspace.preset]
-    settings, train = checked(settings or preset.sweep), checked(train or preset.train)
+    settings, train = check_settings(settings or preset.sweep), check_settings(train or preset.train)
     folder = workspace.root / "sweeps" / plain_name(settings.name, "sweep")
     with workspace.exclusive(f'sweeping "{settings.name}"'), shared_cluster(), _in_inventory(workspace, settings):
         study = _study(workspace, folder, settings, train)
@@ -89,7 +89,7 @@ def _in_inventory(workspace: Workspace, settings: Sweep) -> Iterator[None]:
         raise complaint
 
 
-def _study(workspace: Workspace, folder: Place, settings: Sweep, train: Train) -> Study:
+def _study(workspace: Workspace, folder: StoragePath, settings: Sweep, train: Train) -> Study:
     systems, faces = find_weighted(train.systems), workspace.faces()
     if not systems:
         raise UserError("--train.systems is empty, so three of the five losses are off; name an FR system")
@@ -130,7 +130,7 @@ def _study(workspace: Workspace, folder: Place, settings: Sweep, train: Train) -
     own = workspace.faces_by_id(read_record(base / TRAINING_FILE)["faces"], faces)
     ends = workspace.faces_by_id([face_id for pair in record["pairs"] for face_id in pair], faces)
     length = settings.steps or steps - baseline
-    job = Job(workspace, folder, tuning, systems, own, ends[:8], length, record, base / CHECKPOINT_FILE)
+    job = TrainingJob(workspace, folder, tuning, systems, own, ends[:8], length, record, base / CHECKPOINT_FILE)
     return Study(folder, job, judge, list(zip(ends[::2], ends[1::2], strict=True)))
 
 
@@ -140,7 +140,7 @@ def _baseline_stage(train: Train, settings: Sweep, steps: int) -> Train:
     return replace(train, name="base", steps=steps, gamma=replace(train.gamma, **ONES), **plain)
 
 
-def _users_base(workspace: Workspace, name: str, train: Train) -> Place:
+def _users_base(workspace: Workspace, name: str, train: Train) -> StoragePath:
     models = finished_models(workspace)
     if name not in models or not (models[name].parent / CHECKPOINT_FILE).is_file():
         raise UserError(f'no finished model "{name}" with a checkpoint{suggest(name, models) or "; leave out --base"}')
@@ -152,7 +152,7 @@ def _users_base(workspace: Workspace, name: str, train: Train) -> Place:
     return models[name].parent
 
 
-def _judge(name: str | None, in_training: list[dict[str, Any]]) -> Installed:
+def _judge(name: str | None, in_training: list[dict[str, Any]]) -> InstalledSystem:
     """A system in the loss would reward the γ that fits it best, not the one that makes the best morphs."""
     systems = [find_system(each) for each in ([name] if name else installed_names()[::-1])]
     judge = min(systems, key=lambda system: system.is_among(in_training))

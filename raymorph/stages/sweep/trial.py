@@ -10,19 +10,19 @@ import torch
 from ray import tune
 
 from raymorph.compute.hardware import best_device
-from raymorph.errors import UserError, explained
-from raymorph.faces.detection import Hog
+from raymorph.errors import UserError, explain
+from raymorph.faces.detection import HogDetector
 from raymorph.faces.labels import Face
 from raymorph.metrics.objective import objective
-from raymorph.recognition.catalog import Installed
+from raymorph.recognition.catalog import InstalledSystem
 from raymorph.settings import SWEPT, Train
 from raymorph.stages.cluster.pool import Pool
 from raymorph.stages.cluster.shards import chunks
 from raymorph.stages.embeddings.reading import scorer
-from raymorph.stages.train.worker import Job, Training
+from raymorph.stages.train.worker import TrainingJob, TrainingLoop
 from raymorph.storage import png
-from raymorph.storage.paths import Place
-from raymorph.training.learner import Diverged, Learner
+from raymorph.storage.paths import StoragePath
+from raymorph.training.trainer import Diverged, Trainer
 from raymorph.views import MASTER, cut
 from raymorph.workspace.models import CHECKPOINT_FILE
 from raymorph.workspace.sweeps import Trial, stored_trials
@@ -32,9 +32,9 @@ from raymorph.workspace.sweeps import Trial, stored_trials
 class Study:
     """What all trials share."""
 
-    folder: Place
-    job: Job[Train]
-    judge: Installed
+    folder: StoragePath
+    job: TrainingJob[Train]
+    judge: InstalledSystem
     pairs: list[tuple[Face, Face]]
 
     def rungs(self) -> list[int]:
@@ -45,14 +45,14 @@ class Judge:
     """Scores the even blends of encoded validation faces, with no optimisation."""
 
     def __init__(self, study: Study) -> None:
-        self.system, self.detector = scorer(study.judge), Hog()
+        self.system, self.detector = scorer(study.judge), HogDetector()
         places: dict[Face, int] = {}
         self.pairs = torch.tensor([[places.setdefault(face, len(places)) for face in pair] for pair in study.pairs])
         self.masters = chunks(study.job.workspace.images(list(places)), 16)
         self.embeddings = torch.cat([self.system(png.decode(some).to(best_device()), MASTER) for some in self.masters])
 
     @torch.no_grad()
-    def __call__(self, trainer: Learner) -> dict[str, float]:
+    def __call__(self, trainer: Trainer) -> dict[str, float]:
         encoder, decoder, size = trainer.networks["encoder"], trainer.networks["decoder"], trainer.settings.size
         views = (cut(png.decode(some).to(best_device()), MASTER, trainer.view, size) for some in self.masters)
         latents, distances, confidences = torch.cat([encoder(some) for some in views]), [], []
@@ -75,14 +75,14 @@ def run_trial(config: dict[str, Any], study: Study, pool: Pool, check: Callable[
             _fine_tune(trial, study)
         tune.report({"objective": trial.objective, "problem": ""})
     except (UserError, OSError) as error:
-        tune.report({"objective": 0.0, "problem": explained(error, study.folder)})
+        tune.report({"objective": 0.0, "problem": explain(error, study.folder)})
 
 
 def _fine_tune(trial: Trial, study: Study) -> None:
     trial.store(study.folder)
     settings = replace(study.job.settings, gamma=replace(study.job.settings.gamma, **trial.gamma), seed=trial.seed)
     folder = study.folder / "trials" / trial.name
-    training, judge = Training(replace(study.job, folder=folder, settings=settings)), Judge(study)
+    training, judge = TrainingLoop(replace(study.job, folder=folder, settings=settings)), Judge(study)
     for step in study.rungs()[len(trial.reports) :]:
         try:
             training.run(step, lambda _: None)

@@ -72,7 +72,7 @@ def _tune(study: Study, settings: Sweep, label: str, count: int, done: int, spac
     quiet["RAY_AIR_NEW_OUTPUT"] = "0"  # The newer output names the scratch folder even at verbose=0.
     with (
         cluster(),
-        study.job.workspace.beacon() as check,
+        study.job.workspace.visibility_check() as check,
         patch.dict(os.environ, quiet),
         tempfile.TemporaryDirectory(prefix="raymorph-", ignore_cleanup_errors=True) as scratch,
         progress_bar(label, done + count, "trial", done) as bar,

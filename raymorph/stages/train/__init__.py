@@ -15,12 +15,12 @@ from raymorph.recognition.catalog import find_weighted
 from raymorph.settings import Train, Vqgan
 from raymorph.stages.progress import Outcome, counted
 from raymorph.stages.train.group import fit, most_workers
-from raymorph.stages.train.worker import Job, views
+from raymorph.stages.train.worker import TrainingJob, views
 from raymorph.storage import files, png
-from raymorph.storage.contents import Carried
-from raymorph.storage.paths import Location, Place
+from raymorph.storage.contents import FileContents
+from raymorph.storage.paths import Location, StoragePath
 from raymorph.training.stream import epoch_members
-from raymorph.validation import checked, first_difference, plain_name
+from raymorph.validation import check_settings, first_difference, plain_name
 from raymorph.workspace import inventory
 from raymorph.workspace.models import CHECKPOINT_FILE, MODEL_FILE, TRAINING_FILE
 from raymorph.workspace.records import read_record
@@ -33,7 +33,7 @@ COLOUR_SAMPLE = 128  # faces
 def train(location: Location, settings: Train | Vqgan | None = None) -> Outcome:
     """Trains on the training split, or goes on from the model's last checkpoint."""
     workspace = Workspace.open(location)
-    settings = checked(settings or PRESETS[workspace.preset].train)
+    settings = check_settings(settings or PRESETS[workspace.preset].train)
     job, later = train_in(workspace, workspace.root / "models" / plain_name(settings.name, "model"), settings)
     method = " --method morcode-plus" if isinstance(settings, Vqgan) else ""
     return Outcome(
@@ -45,7 +45,7 @@ def train(location: Location, settings: Train | Vqgan | None = None) -> Outcome:
     )
 
 
-def train_in(workspace: Workspace, folder: Place, settings: Train | Vqgan) -> tuple[Job, int]:
+def train_in(workspace: Workspace, folder: StoragePath, settings: Train | Vqgan) -> tuple[TrainingJob, int]:
     """Leaves a finished model in the folder. Also returns how many faces were added too late for it."""
     if isinstance(settings, Train):
         _check(settings)
@@ -79,15 +79,15 @@ def train_in(workspace: Workspace, folder: Place, settings: Train | Vqgan) -> tu
         steps = settings.steps_for(epoch) if isinstance(settings, Train) else settings.steps
         watched = [face for face in everyone if face.split == "validation"] or faces
         shown = watched[:: max(1, len(watched) // 8)][:8]
-        job = Job[Any](workspace, folder, settings, systems, faces, shown, steps, record)
+        job = TrainingJob[Any](workspace, folder, settings, systems, faces, shown, steps, record)
         if not (folder / MODEL_FILE).is_file():
             fit(job, check_lock)
-        load_snapshot(Carried.read(folder / MODEL_FILE))
+        load_snapshot(FileContents.read(folder / MODEL_FILE))
     return job, len(available) - len(faces)
 
 
 @contextmanager
-def _in_inventory(workspace: Workspace, folder: Place) -> Iterator[None]:
+def _in_inventory(workspace: Workspace, folder: StoragePath) -> Iterator[None]:
     """Lists a model's files once it is trained. A sweep lists those of its base itself."""
     prefix = f"models/{folder.name}/"
     if folder != workspace.root / "models" / folder.name:
@@ -116,7 +116,7 @@ def _check(settings: Train) -> None:
         )
 
 
-def _settle(folder: Place, record: dict[str, Any], colours: Callable[[], object]) -> dict[str, Any]:
+def _settle(folder: StoragePath, record: dict[str, Any], colours: Callable[[], object]) -> dict[str, Any]:
     """The record that holds for this model: the stored one, once there is anything to lose."""
     path = folder / TRAINING_FILE
     if not ((folder / CHECKPOINT_FILE).is_file() or (folder / MODEL_FILE).is_file()):

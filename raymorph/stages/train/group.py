@@ -23,7 +23,7 @@ from raymorph.settings import Train, Vqgan
 from raymorph.stages.cluster import cluster, on_node, this_node
 from raymorph.stages.cluster.pool import Pool, gpus_for, training_pool
 from raymorph.stages.progress import note, progress_bar
-from raymorph.stages.train.worker import Job, work
+from raymorph.stages.train.worker import TrainingJob, work
 from raymorph.training.losses import GROUP
 
 MOST_FRUITLESS = 4  # groups in a row that end before they pass a checkpoint
@@ -34,14 +34,14 @@ def most_workers(settings: Train | Vqgan, faces: int) -> int:
     return min(settings.batch // GROUP, faces)
 
 
-def fit(job: Job, check_lock: Callable[[], None]) -> None:
+def fit(job: TrainingJob, check_lock: Callable[[], None]) -> None:
     """Each group is sized to the cluster as it then is, which Ray Train's own restarts would not be."""
-    with cluster(), job.workspace.beacon() as check:
+    with cluster(), job.workspace.visibility_check() as check:
         logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-        wishes = replace(job.settings, gpus_per_worker=gpus_for(job.settings))  # Lost GPUs are awaited.
+        resources = replace(job.settings, gpus_per_worker=gpus_for(job.settings))  # Lost GPUs are awaited.
         furthest, fruitless = 0, 0
         while True:
-            pool = training_pool(wishes, most_workers(job.settings, len(job.faces)))
+            pool = training_pool(resources, most_workers(job.settings, len(job.faces)))
             error, done = _run_group(job, pool, check, check_lock)
             if error is None:
                 return
@@ -59,7 +59,7 @@ def fit(job: Job, check_lock: Callable[[], None]) -> None:
 
 
 def _run_group(
-    job: Job, pool: Pool, check: Callable[[], None], check_lock: Callable[[], None]
+    job: TrainingJob, pool: Pool, check: Callable[[], None], check_lock: Callable[[], None]
 ) -> tuple[BaseException | None, int]:
     """What ended the group early, if anything, and the last step that it told of."""
     news = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": on_node(this_node())})

@@ -13,21 +13,21 @@ from torch.utils.tensorboard import SummaryWriter
 from torchvision.utils import make_grid
 
 from raymorph.compute.hardware import best_device
-from raymorph.errors import UserError, explained
+from raymorph.errors import UserError, explain
 from raymorph.faces.labels import Face
-from raymorph.recognition.catalog import Installed, load_weighted
+from raymorph.recognition.catalog import InstalledSystem, load_weighted
 from raymorph.settings import Train, Vqgan
 from raymorph.stages.cluster.pool import Pool
 from raymorph.stages.cluster.shards import chunks
 from raymorph.storage import files, png
-from raymorph.storage.contents import Carried
-from raymorph.storage.paths import Place, fetched
+from raymorph.storage.contents import FileContents
+from raymorph.storage.paths import StoragePath, map_in_threads
 from raymorph.training.checkpoint import checkpoint_bytes, restore
-from raymorph.training.learner import Learner
 from raymorph.training.replicas import ALONE, Replicas
 from raymorph.training.stream import BLOCK, Stream, epoch_members, owners
 from raymorph.training.trainer import Trainer
 from raymorph.training.vqgan_trainer import VqganTrainer
+from raymorph.training.wali_trainer import WaliTrainer
 from raymorph.views import GENERATOR_VIEWS, MASTER, cut
 from raymorph.workspace.models import CHECKPOINT_FILE, MODEL_FILE
 from raymorph.workspace.workspace import Workspace
@@ -42,21 +42,21 @@ Tell = Callable[[tuple[int, dict[str, float]] | UserError], None]
 
 
 @dataclass(frozen=True)
-class Job(Generic[S]):
+class TrainingJob(Generic[S]):
     workspace: Workspace
-    folder: Place
+    folder: StoragePath
     settings: S
-    systems: list[tuple[Installed, float]]
+    systems: list[tuple[InstalledSystem, float]]
     faces: list[Face]
     shown: list[Face]
     """Those of the sample grid."""
     steps: int
     record: dict[str, Any]
-    base: Place | None = None
+    base: StoragePath | None = None
     """Another training's checkpoint to start from."""
 
 
-def work(job: Job, pool: Pool, check: Callable[[], None], tell: Tell) -> None:
+def work(job: TrainingJob, pool: Pool, check: Callable[[], None], tell: Tell) -> None:
     pool.set_up_worker()
     context = ray.train.get_context()
     replicas = Replicas(context.get_world_rank(), context.get_world_size())
@@ -66,31 +66,31 @@ def work(job: Job, pool: Pool, check: Callable[[], None], tell: Tell) -> None:
         torch.cuda.set_device(get_device())
     try:
         check()
-        training = Training(job, replicas)
+        training = TrainingLoop(job, replicas)
         training.run(job.steps, tell if replicas.rank == 0 else lambda _: None)
         if replicas.rank == 0:
             files.put_once(job.folder / MODEL_FILE, training.trainer.snapshot(job.record))
     except (UserError, OSError) as error:
-        tell(UserError(explained(error, job.folder)))
+        tell(UserError(explain(error, job.folder)))
         raise  # The other workers must not wait for this one.
 
 
-class Training:
+class TrainingLoop:
     """It goes on from the job's checkpoint. Only the first worker reads and writes that."""
 
-    def __init__(self, job: Job, replicas: Replicas = ALONE) -> None:
+    def __init__(self, job: TrainingJob, replicas: Replicas = ALONE) -> None:
         self.job, self.replicas, settings, device = job, replicas, job.settings, best_device()
-        self.trainer: Learner = (
+        self.trainer: Trainer = (
             VqganTrainer(settings, job.steps, device, replicas)
             if isinstance(settings, Vqgan)
-            else Trainer(settings, load_weighted(job.systems), job.steps, device, replicas)
+            else WaliTrainer(settings, load_weighted(job.systems), job.steps, device, replicas)
         )
         self.checkpoint, self.done = job.folder / CHECKPOINT_FILE, 0
         resuming = replicas.rank == 0 and self.checkpoint.is_file()
-        if stored := replicas.firsts(Carried.read(self.checkpoint) if resuming else None):
+        if stored := replicas.firsts(FileContents.read(self.checkpoint) if resuming else None):
             self.done = restore(self.trainer, stored)
         elif job.base:
-            restore(self.trainer, Carried.read(job.base))
+            restore(self.trainer, FileContents.read(job.base))
         replicas.agree(self.trainer.networks)
 
         collections, parts = [face.collection for face in job.faces], [face.part for face in job.faces]
@@ -147,6 +147,6 @@ def views(workspace: Workspace, settings: Train | Vqgan, faces: Sequence[Face]) 
     def read(rows: Sequence[int]) -> list[np.ndarray]:
         return [np.asarray(png.open_png(data)) for data in workspace.images([faces[row] for row in rows])]
 
-    for rows, masters in zip(blocks, fetched(read, blocks), strict=True):
+    for rows, masters in zip(blocks, map_in_threads(read, blocks), strict=True):
         pixels[list(rows)] = png.to_bytes(cut(png.from_pixels(masters), MASTER, view, size)).numpy()
     return pixels

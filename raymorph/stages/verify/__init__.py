@@ -10,8 +10,8 @@ from raymorph.stages.progress import Outcome, counted, note
 from raymorph.stages.verify.inspection import Inspection, inspect
 from raymorph.stages.verify.losses import accept_losses
 from raymorph.stages.verify.repair import Repair, restore_marker
-from raymorph.storage.paths import Location, place
-from raymorph.validation import checked
+from raymorph.storage.paths import Location, to_path
+from raymorph.validation import check_settings
 from raymorph.workspace.problems import Problem, damage
 from raymorph.workspace.upgrade import upgrade
 from raymorph.workspace.workspace import Workspace
@@ -22,7 +22,7 @@ SHOWN = 20  # problems
 def verify(location: Location, settings: Verify | None = None) -> Outcome:
     """Names each problem on a line of its own, and then raises `UserError`."""
     workspace = _open(location, repair=bool(settings and settings.repair))
-    settings = checked(settings or PRESETS[workspace.preset].verify)
+    settings = check_settings(settings or PRESETS[workspace.preset].verify)
     repair = Repair(workspace, settings)
     with shared_cluster():
         if settings.accept_losses and not settings.repair:
@@ -53,7 +53,7 @@ def _open(location: Location, repair: bool) -> Workspace:
         if not repair:
             remedy = f"to repair, run: raymorph verify {location} --repair"
             raise UserError(f"{location} has a problem, named above; {remedy}") from None
-        restore_marker(place(location))
+        restore_marker(to_path(location))
         workspace = Workspace.find(location)
     if workspace is None:
         raise UserError(f"{location} is no workspace, as it has no workspace.json; name one that prepare has made")

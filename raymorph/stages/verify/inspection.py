@@ -9,9 +9,9 @@ from typing import TypeVar
 
 from raymorph.errors import Damaged
 from raymorph.faces.labels import Face
-from raymorph.settings import Pooled
+from raymorph.settings import Resources
 from raymorph.stages.cluster.shards import chunks, run_shards
-from raymorph.storage.paths import fetched
+from raymorph.storage.paths import map_in_threads
 from raymorph.workspace import inventory
 from raymorph.workspace.file_checks import check_contents, check_presence
 from raymorph.workspace.morphs import BY_SHARD, measured_shard
@@ -37,7 +37,7 @@ class Inspection:
     faces: int
 
 
-def inspect(workspace: Workspace, resources: Pooled) -> Inspection:
+def inspect(workspace: Workspace, resources: Resources) -> Inspection:
     problems: list[Problem] = []
     try:
         entries = inventory.read_inventory(workspace)
@@ -92,7 +92,7 @@ def _readable(read: Callable[[A], B], items: Sequence[A]) -> Iterator[B]:
             return read(item)
         return None
 
-    return (result for result in fetched(attempt, items) if result is not None)
+    return (result for result in map_in_threads(attempt, items) if result is not None)
 
 
 def _one_for_each_file(problems: Sequence[Problem]) -> list[Problem]:
@@ -109,7 +109,7 @@ def _check_tables(
     shards: Sequence[Shard],
     unplanned: Sequence[str],
     faces: Sequence[Face],
-    resources: Pooled,
+    resources: Resources,
 ) -> list[Problem]:
     parts = [file for file in stored if file.startswith(inventory.TABLES)]
     groups, strays = _group_parts(parts, shards, unplanned)

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from raymorph.errors import Damaged, UserError
 from raymorph.generators.snapshot import load_snapshot
-from raymorph.settings import Pooled
+from raymorph.settings import Resources
 from raymorph.stages.generate import generate
 from raymorph.stages.generate.setup import set_up_again
 from raymorph.stages.progress import counted, note
 from raymorph.stages.verify.inspection import readable_faces, readable_pair_sets
 from raymorph.storage import files
-from raymorph.storage.contents import Carried
-from raymorph.storage.paths import Place
+from raymorph.storage.contents import FileContents
+from raymorph.storage.paths import StoragePath
 from raymorph.workspace import inventory
 from raymorph.workspace.lost_plans import recover_plan
 from raymorph.workspace.models import CHECKPOINT_FILE, MODEL_FILE, TRAINING_FILE
@@ -31,7 +31,7 @@ REMADE = ("morphs/", "failures/", "splits/")
 class Repair:
     """Mends a workspace's problems. It deletes nothing, as an unsound file may hold the only copy of sound rows."""
 
-    def __init__(self, workspace: Workspace, resources: Pooled) -> None:
+    def __init__(self, workspace: Workspace, resources: Resources) -> None:
         self.workspace = workspace
         self.resources = resources
         self.gone: list[str] = []
@@ -112,15 +112,15 @@ class Repair:
             note(f"To give that run up, delete runs/{run_name} and run verify --accept-losses.")
 
 
-def _record_in_model(path: Place) -> bytes | None:
+def _record_in_model(path: StoragePath) -> bytes | None:
     """For a `training.json`, the copy that its model's file holds."""
     model = path.parent / MODEL_FILE
     if path.name != TRAINING_FILE or not model.is_file():
         return None
-    return files.json_bytes(load_snapshot(Carried.read(model)).training)
+    return files.json_bytes(load_snapshot(FileContents.read(model)).training)
 
 
-def restore_marker(root: Place) -> None:
+def restore_marker(root: StoragePath) -> None:
     """Restores `workspace.json` from the inventory. Nothing else can be read without it."""
     rows = read_checked(root / INVENTORY_FILE, INVENTORY, True).to_pylist() if (root / INVENTORY_FILE).is_file() else []
     copies = [row["copy"] for row in rows if row["path"] == MARKER]
@@ -134,7 +134,7 @@ def restore_marker(root: Place) -> None:
     note(f"Restored {MARKER} from the inventory.")
 
 
-def set_aside(root: Place, unsound: Sequence[str]) -> None:
+def set_aside(root: StoragePath, unsound: Sequence[str]) -> None:
     """Moves files, given by their paths in the workspace, to a new folder in `damaged/`."""
     folder = root / "damaged" / str(time.time_ns())
     present = [file for file in sorted(unsound) if (root / file).is_file()]

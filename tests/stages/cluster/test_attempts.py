@@ -6,7 +6,7 @@ import ray.data
 import torch
 
 from raymorph.errors import UserError
-from raymorph.settings import Pooled
+from raymorph.settings import Resources
 from raymorph.stages.cluster.attempts import Attempt, Batcher, Failed, Ledger
 from raymorph.stages.cluster.shards import run_shards
 from raymorph.workspace.workspace import Workspace
@@ -63,9 +63,9 @@ def test_only_items_that_kill_again_and_again_are_condemned(deadly, preemptions)
 
 def test_a_stage_outwaits_rays_limit_on_time_without_progress(ray_cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(ray.data.DataContext.get_current(), "execution_no_progress_timeout_s", 0.1)
-    assert run_shards(Workspace.create(tmp_path, "demo"), lambda: lambda shard, _: shard, [[7]], Pooled(), "", "") == [
-        [7]
-    ]
+    assert run_shards(
+        Workspace.create(tmp_path, "demo"), lambda: lambda shard, _: shard, [[7]], Resources(), "", ""
+    ) == [[7]]
 
 
 def test_on_ray_a_deadly_item_becomes_a_failure_and_a_deadly_worker_ends_the_stage(ray_cluster, tmp_path):
@@ -75,8 +75,8 @@ def test_on_ray_a_deadly_item_becomes_a_failure_and_a_deadly_worker_ends_the_sta
         compute = lambda items: [shard[item] or os._exit(1) for item in items]  # noqa: E731
         return Batcher(2).run(len(shard), attempt, compute)
 
-    assert run_shards(workspace, lambda: work, [[7, 0, 9]], Pooled(), "", "") == [
+    assert run_shards(workspace, lambda: work, [[7, 0, 9]], Resources(), "", "") == [
         [7, Failed("its worker died 4 times"), 9]
     ]
     with pytest.raises(UserError, match="a worker died 4 times"):
-        run_shards(workspace, lambda: os._exit(1), [[1]], Pooled(), "", "")
+        run_shards(workspace, lambda: os._exit(1), [[1]], Resources(), "", "")

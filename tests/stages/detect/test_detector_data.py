@@ -20,7 +20,7 @@ from raymorph.mad.dataset import MorphDataset
 from raymorph.mad.detectors import RESNET18, resnet_scores
 from raymorph.mad.protocol import Protocol
 from raymorph.mad.selection import select
-from raymorph.settings import Chosen, Detect, Export, Import
+from raymorph.settings import DatasetChoice, Detect, Export, Import
 from raymorph.stages.detect import detect
 from raymorph.stages.evaluate import evaluate
 from raymorph.stages.export import export
@@ -205,7 +205,7 @@ def test_a_long_list_goes_to_s3_in_pieces(s3, monkeypatch):
     assert (s3 / "long.txt").read_bytes() == text.encode()
 
 
-@pytest.mark.parametrize("choice", [Chosen(), Chosen(methods=("wali",))])
+@pytest.mark.parametrize("choice", [DatasetChoice(), DatasetChoice(methods=("wali",))])
 def test_no_subject_is_on_both_sides_of_a_training(rich, choice):
     protocol = Protocol(select(Workspace.open(rich), choice), None, 1000, 0)
     items = [*protocol.photos, *protocol.morphs, *protocol.controls()]

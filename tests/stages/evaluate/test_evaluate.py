@@ -9,7 +9,7 @@ import pytest
 
 from raymorph.errors import UserError
 from raymorph.faces.comparisons import probes
-from raymorph.faces.media import through
+from raymorph.faces.media import apply_medium
 from raymorph.recognition.catalog import find_system
 from raymorph.settings import Evaluate
 from raymorph.stages.evaluate import evaluate
@@ -98,7 +98,7 @@ def test_the_bound_needs_no_morphs_and_its_sources_go_through_the_medium(workspa
     }
     assert "mmpmr" not in rows
     face = table(workspace, "faces")[0]
-    seen = png.from_pixels([np.asarray(through("jpeg", png.open_png(face["image"]), MASTER, 0, face["face_id"]))])
+    seen = png.from_pixels([np.asarray(apply_medium("jpeg", png.open_png(face["image"]), MASTER, 0, face["face_id"]))])
     stored = {(row["face_id"], row["system"]): row["embedding"] for row in table(workspace, "embeddings")}
     assert stored[face["face_id"], "dlib@jpeg"] == pytest.approx(
         find_system("dlib").load()(seen, MASTER)[0].tolist(), abs=1e-4

@@ -10,7 +10,7 @@ from raymorph.errors import UserError
 from raymorph.stages.evaluate import evaluate
 from raymorph.stages.evaluate.score_export import LISTING, open_score_folder
 from raymorph.storage import files
-from raymorph.storage.paths import names
+from raymorph.storage.paths import list_files
 from raymorph.workspace.workspace import Workspace
 from tests.tiny import TINY, contents
 
@@ -61,7 +61,7 @@ def test_the_folders_of_earlier_runs_go_with_their_scores(tmp_path, owner):
 def test_scores_on_s3_are_replaced_too(s3, owner):
     write_scores(s3, owner, "old/dlib.txt")
     write_scores(s3, owner, "new/dlib.txt")
-    assert names(s3, deep=True) == ["new/dlib.txt"]
+    assert list_files(s3, deep=True) == ["new/dlib.txt"]
 
 
 def test_other_files_and_another_workspaces_scores_are_refused_and_kept(tmp_path, owner):
@@ -74,4 +74,4 @@ def test_other_files_and_another_workspaces_scores_are_refused_and_kept(tmp_path
         write_scores(scores, owner, "run/dlib.txt")
     with pytest.raises(UserError, match=r"mine\.txt is in use"):
         write_scores(scores / "run/mine.txt", owner)
-    assert names(scores, deep=True) == ["run/dlib.txt", "run/mine.txt"]
+    assert list_files(scores, deep=True) == ["run/dlib.txt", "run/mine.txt"]

@@ -9,12 +9,12 @@ from raymorph.generators.snapshot import load_snapshot
 from raymorph.settings import Gamma
 from raymorph.stages.generate import generate
 from raymorph.stages.train import train
-from raymorph.storage.contents import Carried
+from raymorph.storage.contents import FileContents
 from tests.tiny import LONG, TINY, contents, table
 
 
 def test_the_model_records_the_training_split_and_nobody_else(finished):
-    training = load_snapshot(Carried.read(finished / "models/wali/model.safetensors")).training
+    training = load_snapshot(FileContents.read(finished / "models/wali/model.safetensors")).training
     faces = [face for face in table(finished, "faces") if face["split"] == "train"]
     assert set(training["subjects"]) == {face["subject"] for face in faces}
     assert set(training["faces"]) == {face["face_id"] for face in faces}

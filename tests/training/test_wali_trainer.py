@@ -9,12 +9,12 @@ import torch
 from raymorph.errors import UserError
 from raymorph.presets import PRESETS
 from raymorph.settings import Gamma, Train
-from raymorph.storage.contents import Carried
+from raymorph.storage.contents import FileContents
 from raymorph.training.batches import Batches, bent, collage
 from raymorph.training.checkpoint import checkpoint_bytes, restore
 from raymorph.training.muon import orthogonalised
 from raymorph.training.stream import epoch_members
-from raymorph.training.trainer import Trainer
+from raymorph.training.wali_trainer import WaliTrainer
 from raymorph.views import TIGHT
 from tests import tiny
 
@@ -24,7 +24,7 @@ PAPER = Train(size=32, latent=8, widths=(8,), batch=4, critic_steps=2, finetune_
 
 def make(settings, steps=4, systems=None):
     batches = Batches(tiny.stream((255 * tiny.images(10)).byte().numpy()), settings, CPU)
-    return Trainer(settings, systems or [(tiny.system(), 1.0)], steps, CPU), batches
+    return WaliTrainer(settings, systems or [(tiny.system(), 1.0)], steps, CPU), batches
 
 
 def test_the_paper_preset_is_the_papers_schedule():
@@ -122,7 +122,7 @@ def test_a_resumed_training_ends_exactly_where_an_unbroken_one_does(settings, tm
         whole.step(step, batches)
         if step == 1:
             (tmp_path / "checkpoint").write_bytes(checkpoint_bytes(whole, 2))
-    for step in range(restore(resumed, Carried.read(tmp_path / "checkpoint")), 4):
+    for step in range(restore(resumed, FileContents.read(tmp_path / "checkpoint")), 4):
         resumed.step(step, fresh_batches)
     torch.testing.assert_close(resumed.networks.state_dict(), whole.networks.state_dict(), rtol=0, atol=0)
 
