@@ -23,9 +23,9 @@ from raymorph.generators.snapshot import load_snapshot
 from raymorph.morphing import benchmark as timing
 from raymorph.morphing.method import Recipe
 from raymorph.morphing.methods import default_batch, recorded
+from raymorph.morphing.settings import Generate
 from raymorph.morphing.two_phase import TwoPhase
 from raymorph.recognition.system import System
-from raymorph.settings import Generate
 from raymorph.storage import png
 from raymorph.storage.contents import FileContents
 

@@ -9,7 +9,7 @@ from raymorph.generators.wali import Shape
 from raymorph.recognition import mobilefacenet as published
 from raymorph.recognition.catalog import find_system
 from raymorph.recognition.system import System
-from raymorph.settings import Train
+from raymorph.training.wali_settings import Train
 from raymorph.views import TIGHT
 
 

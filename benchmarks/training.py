@@ -19,11 +19,11 @@ from raymorph.compute.hardware import best_device, now, tune_process
 from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import find_system
 from raymorph.recognition.system import System, dissimilarity, worst_case
-from raymorph.settings import Train
 from raymorph.storage import png
 from raymorph.training import losses
 from raymorph.training.batches import Batches
 from raymorph.training.stream import Stream
+from raymorph.training.wali_settings import Train
 from raymorph.training.wali_trainer import WaliTrainer
 
 

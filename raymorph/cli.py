@@ -19,8 +19,8 @@ import yaml
 
 from raymorph.errors import UserError, explain
 from raymorph.presets import DEFAULT_PRESET, PRESETS, Preset
-from raymorph.settings import Train
 from raymorph.storage.paths import to_path
+from raymorph.training.wali_settings import Train
 from raymorph.validation import check_settings, read_yaml, validated
 from raymorph.workspace.workspace import preset_of
 

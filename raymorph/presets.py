@@ -2,22 +2,10 @@
 
 from dataclasses import dataclass, field, replace
 
-from raymorph.settings import (
-    Bench,
-    Detect,
-    Evaluate,
-    Export,
-    Gamma,
-    Generate,
-    Import,
-    Pairs,
-    Prepare,
-    Sweep,
-    Train,
-    Verify,
-    Vqgan,
-    strict,
-)
+from raymorph.morphing.settings import Generate
+from raymorph.settings import Bench, Detect, Evaluate, Export, Import, Pairs, Prepare, Sweep, Verify, strict
+from raymorph.training.vqgan_settings import Vqgan
+from raymorph.training.wali_settings import Gamma, Train
 
 
 @strict

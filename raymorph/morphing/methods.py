@@ -11,8 +11,8 @@ from raymorph.morphing.method import Method, Recipe
 from raymorph.morphing.mipgan import Mipgan
 from raymorph.morphing.morcode import MorCode
 from raymorph.morphing.morcode_plus import MorCodePlus
+from raymorph.morphing.settings import Generate
 from raymorph.morphing.two_phase import TwoPhase
-from raymorph.settings import Generate
 
 PHASE_1 = ("optimiser", "face_passes", "pixel_weight", "precision")
 BOTH_PHASES = (*PHASE_1, "morph_passes", "pull")
@@ -51,6 +51,8 @@ METHODS = {
     "mipgan": Kind(Mipgan, "StyleGAN2", ("optimiser", "morph_passes", "precision"), perceptual=True),
     "improved-mipgan": Kind(TwoPhase, "StyleGAN2", BOTH_PHASES),
 }
+BASELINE = "landmark"
+"""The method that detectors are commonly trained on."""
 
 
 def one_each(settings: Generate) -> Iterator[Generate]:

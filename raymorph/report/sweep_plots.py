@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from raymorph.settings import SWEPT
+from raymorph.training.wali_settings import SWEPT
 from raymorph.workspace.sweeps import Trial
 
 COLOURS = {"finished": "#0072b2", "stopped": "#8a8f98", "diverged": "#d55e00"}

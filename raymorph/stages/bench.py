@@ -27,11 +27,11 @@ from raymorph.morphing.benchmark import (
 )
 from raymorph.morphing.method import Recipe
 from raymorph.morphing.methods import recorded
+from raymorph.morphing.settings import Generate
 from raymorph.morphing.two_phase import TwoPhase
-from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import find_system, installed_names
 from raymorph.recognition.system import System, similarity
-from raymorph.settings import Bench, Generate
+from raymorph.settings import Bench
 from raymorph.stages.generate.setup import set_up
 from raymorph.stages.progress import progress_bar
 from raymorph.storage import png
@@ -111,7 +111,7 @@ class Benchmark:
 
 def bench(location: Location, settings: Bench | None = None) -> Benchmark:
     workspace = Workspace.open(location)
-    preset = PRESETS[workspace.preset]
+    preset = workspace.settings
     settings = check_settings(settings or preset.bench)
     device, count, systems = best_device(), settings.baseline_pairs, settings.systems or preset.generate.systems
     precision: Any = resolve_precision(preset.generate.precision, device)

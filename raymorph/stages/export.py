@@ -28,7 +28,6 @@ from raymorph.mad.exported import (
 from raymorph.mad.framing import Framing
 from raymorph.mad.grey import GreyImages, colourfulness, grey_images
 from raymorph.mad.selection import Selection, select
-from raymorph.presets import PRESETS
 from raymorph.settings import Export
 from raymorph.stages.cluster.attempts import Attempt
 from raymorph.stages.cluster.shards import chunks, run_shards
@@ -145,7 +144,7 @@ def export(location: Location, target: Location, settings: Export | None = None)
     It only reads the workspace.
     """
     workspace = Workspace.open(location)
-    settings = check_settings(settings or PRESETS[workspace.preset].export)
+    settings = check_settings(settings or workspace.settings.export)
     selection = select(workspace, settings)
     involved = terms(selection, settings.terms)
     probe_of = selection.probe_of() if settings.format == "revelio" else {}

@@ -13,7 +13,6 @@ from raymorph.faces.pair_list import Pair, read_pair_list
 from raymorph.faces.photos import UnusablePhoto, list_folder
 from raymorph.mad.exported import BONA_FIDE
 from raymorph.morphing.methods import METHODS
-from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import find_systems
 from raymorph.settings import Import
 from raymorph.stages.cluster import cluster, this_node
@@ -79,7 +78,7 @@ class Importer:
 def import_morphs(images: Location, location: Location, settings: Import | None = None) -> Outcome:
     """The run is named after the files' content, so other files make another run."""
     workspace, folder = Workspace.open(location), to_path(images)
-    settings = check_settings(settings or PRESETS[workspace.preset].imported)
+    settings = check_settings(settings or workspace.settings.imported)
     if not settings.list:
         raise UserError("--list is missing; name a file that has each morph's two source photos, and its own file")
     # Parquet readers pass over a file whose name begins with an underscore.

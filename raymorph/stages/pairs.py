@@ -12,7 +12,6 @@ from raymorph.faces.labels import Face
 from raymorph.faces.names import normal_name
 from raymorph.faces.pair_list import Pair, read_pair_list
 from raymorph.faces.pairing import random_pairs, similar_pairs
-from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import find_system
 from raymorph.settings import Pairs
 from raymorph.stages.embeddings import face_embeddings
@@ -28,7 +27,7 @@ from raymorph.workspace.workspace import Workspace
 
 def pairs(location: Location, settings: Pairs | None = None) -> Outcome:
     workspace = Workspace.open(location)
-    settings = check_settings(settings or PRESETS[workspace.preset].pairs)
+    settings = check_settings(settings or workspace.settings.pairs)
     faces, chosen_by = workspace.faces(), []
     if settings.collection is not None:
         names = sorted({face.collection for face in faces})

@@ -11,9 +11,9 @@ from raymorph.errors import UserError
 from raymorph.faces.orl import write_orl
 from raymorph.generators.published import PUBLISHED
 from raymorph.morphing.methods import METHODS, Kind, one_each, recorded
+from raymorph.morphing.settings import Generate
 from raymorph.presets import PRESETS, Preset
 from raymorph.recognition.catalog import find_systems, find_weighted
-from raymorph.settings import Generate, Train, Vqgan
 from raymorph.stages.cluster import shared_cluster
 from raymorph.stages.evaluate import evaluate
 from raymorph.stages.generate import generate
@@ -22,6 +22,8 @@ from raymorph.stages.prepare import prepare
 from raymorph.stages.progress import Outcome, note
 from raymorph.stages.train import train
 from raymorph.storage.paths import Location
+from raymorph.training.vqgan_settings import Vqgan
+from raymorph.training.wali_settings import Train
 from raymorph.validation import check_settings
 from raymorph.workspace.workspace import preset_of
 

@@ -7,10 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from raymorph.settings import Train, Vqgan
 from raymorph.training.losses import Joint, partners
 from raymorph.training.replicas import ALONE, Replicas
 from raymorph.training.stream import Stream
+from raymorph.training.vqgan_settings import Vqgan
+from raymorph.training.wali_settings import Train
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from raymorph.compute.hardware import resolve_precision
 from raymorph.errors import UserError
-from raymorph.settings import Train, Vqgan
 from raymorph.training import muon
 from raymorph.training.replicas import Replicas
 from raymorph.training.stream import Stream
+from raymorph.training.vqgan_settings import Vqgan
+from raymorph.training.wali_settings import Train
 from raymorph.views import GENERATOR_VIEWS
 
 DIVERGED = 1e9  # Sound losses stay within a few hundred.

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from raymorph.compute.hardware import computing_in
 from raymorph.generators.snapshot import vqgan_bytes
 from raymorph.generators.vqgan import Shape, networks, patch_critic
-from raymorph.settings import Vqgan
 from raymorph.training.batches import Patches
 from raymorph.training.replicas import ALONE, Replicas
 from raymorph.training.stream import Stream
 from raymorph.training.trainer import Trainer
+from raymorph.training.vqgan_settings import Vqgan
 
 COMMITMENT = 0.25
 MEMORY = 0.95  # of the codebook's running means

@@ -11,7 +11,6 @@ from raymorph.compute.hardware import computing_in
 from raymorph.generators.snapshot import snapshot_bytes
 from raymorph.generators.wali import Critic, Shape
 from raymorph.recognition.system import System, dissimilarity, worst_case
-from raymorph.settings import Train
 from raymorph.training.batches import Batch, Batches
 from raymorph.training.losses import (
     Joint,
@@ -26,6 +25,7 @@ from raymorph.training.losses import (
 from raymorph.training.replicas import ALONE, Replicas
 from raymorph.training.stream import Stream
 from raymorph.training.trainer import Trainer
+from raymorph.training.wali_settings import Train
 
 
 class WaliTrainer(Trainer):

@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from raymorph.errors import Damaged
-from raymorph.settings import SWEPT
 from raymorph.storage.files import json_bytes, replace
 from raymorph.storage.hashing import digest
 from raymorph.storage.paths import StoragePath, list_files, map_in_threads
+from raymorph.training.wali_settings import SWEPT
 from raymorph.validation import read_yaml
 from raymorph.workspace.records import REPAIR, read_record
 from raymorph.workspace.tables import TRIALS, parquet_bytes

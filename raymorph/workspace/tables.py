@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from raymorph.errors import Damaged, first_line
-from raymorph.settings import SWEPT
 from raymorph.storage.paths import StoragePath
+from raymorph.training.wali_settings import SWEPT
 
 _CHECKSUM, _BLANK = b"raymorph.sha256", b"0" * 64
 _READ_AHEAD = 1 << 15  # Neighbouring small columns come in one request.

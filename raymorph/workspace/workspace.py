@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from raymorph.errors import Damaged, UserError
 from raymorph.faces.labels import Face, StoredFace
-from raymorph.presets import DEFAULT_PRESET, PRESETS
+from raymorph.presets import DEFAULT_PRESET, PRESETS, Preset
 from raymorph.storage.files import json_bytes, replace
 from raymorph.storage.hashing import digest
 from raymorph.storage.locks import lock_at
@@ -70,6 +70,11 @@ class Workspace:
         workspace = cls(root, preset, found.first_format if found else FORMAT)
         workspace.mark()
         return workspace
+
+    @property
+    def settings(self) -> Preset:
+        """The default settings of every stage in this workspace."""
+        return PRESETS[self.preset]
 
     def was_prepared(self) -> bool:
         """Whether it has faces, or has had some."""
@@ -209,6 +214,12 @@ def _has_lost_its_marker(root: StoragePath) -> bool:
         list_files(root / "collections")
     )
     return has_tables or (root / INVENTORY_FILE).is_file()
+
+
+def default_settings(location: Location, preset: str | None = None) -> tuple[str, Preset]:
+    """The name of the preset that a command uses, and the settings that it starts from."""
+    name = preset or preset_of(location)
+    return name, PRESETS[name]
 
 
 def preset_of(location: Location) -> str:

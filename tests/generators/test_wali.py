@@ -5,9 +5,9 @@ import torch
 from raymorph.errors import UserError
 from raymorph.generators.snapshot import load_snapshot, snapshot_bytes
 from raymorph.generators.wali import Critic, Decoder, Shape
-from raymorph.settings import Train
 from raymorph.storage.contents import FileContents
 from raymorph.storage.tensor_files import pack
+from raymorph.training.wali_settings import Train
 from raymorph.views import TIGHT
 from tests import tiny
 

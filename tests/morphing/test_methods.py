@@ -11,9 +11,9 @@ from raymorph.morphing.colours import colours_of, recoloured
 from raymorph.morphing.landmark import Landmark
 from raymorph.morphing.method import Inverted, Recipe, slerp
 from raymorph.morphing.methods import METHODS, one_each, recorded
+from raymorph.morphing.settings import Generate
 from raymorph.morphing.warping import spliced, to_common_shape
 from raymorph.presets import PRESETS
-from raymorph.settings import Generate
 from raymorph.views import MASTER, cut
 from tests import tiny
 

@@ -8,11 +8,11 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing as processes
 
-from raymorph.settings import Train
 from raymorph.training.batches import Batches
 from raymorph.training.replicas import ALONE, Replicas
 from raymorph.training.stream import Stream, owners
 from raymorph.training.vqgan_trainer import VqganTrainer
+from raymorph.training.wali_settings import Train
 from raymorph.training.wali_trainer import WaliTrainer
 from tests import tiny
 

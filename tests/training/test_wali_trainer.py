@@ -8,12 +8,12 @@ import torch
 
 from raymorph.errors import UserError
 from raymorph.presets import PRESETS
-from raymorph.settings import Gamma, Train
 from raymorph.storage.contents import FileContents
 from raymorph.training.batches import Batches, bent, collage
 from raymorph.training.checkpoint import checkpoint_bytes, restore
 from raymorph.training.muon import orthogonalised
 from raymorph.training.stream import epoch_members
+from raymorph.training.wali_settings import Gamma, Train
 from raymorph.training.wali_trainer import WaliTrainer
 from raymorph.views import TIGHT
 from tests import tiny

@@ -41,7 +41,7 @@ SETTING_OF_DETECTOR = {"resnet18": "steps", "differential": "system"}  # The oth
 def detect(location: Location, settings: Detect | None = None) -> Outcome:
     """Each detector's scores are kept; its metrics and its section of the report are written anew."""
     workspace = Workspace.open(location)
-    settings = check_settings(settings or PRESETS[workspace.preset].detect)
+    settings = check_settings(settings or workspace.settings.detect)
     has_own_scores = bool(settings.scores or settings.revelio)
     with shared_cluster(), workspace.exclusive("testing detectors"):
         if has_own_scores:

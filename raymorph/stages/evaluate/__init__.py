@@ -37,7 +37,7 @@ from raymorph.workspace.workspace import Workspace
 def evaluate(location: Location, settings: Evaluate | None = None) -> Outcome:
     """Measures every finished run, and the bounds of pair sets that have none. Only embeddings are kept."""
     workspace = Workspace.open(location)
-    settings = check_settings(settings or PRESETS[workspace.preset].evaluate)
+    settings = check_settings(settings or workspace.settings.evaluate)
     settings = replace(settings, media=tuple(dict.fromkeys(settings.media)))
     inventory.require(workspace, "sweeps/", ending=(".json", ".yaml"))  # They say which systems chose a model.
     (finished, left_out), sets = finished_runs(workspace), chosen_pair_sets(workspace, None)

@@ -8,8 +8,8 @@ from functools import partial
 from raymorph.errors import UserError
 from raymorph.faces.labels import Face
 from raymorph.morphing.methods import default_batch, one_each
+from raymorph.morphing.settings import Generate
 from raymorph.presets import PRESETS
-from raymorph.settings import Generate
 from raymorph.stages.cluster import cluster, shared_cluster
 from raymorph.stages.cluster.pool import gpu_share
 from raymorph.stages.cluster.shards import chunks, run_shards, shard_size
@@ -35,7 +35,7 @@ SHARD_ROWS = 4096
 def generate(location: Location, settings: Generate | None = None) -> Outcome:
     """Each method is a run of its own. All are checked before the first begins."""
     workspace = Workspace.open(location)
-    settings = check_settings(settings or PRESETS[workspace.preset].generate)
+    settings = check_settings(settings or workspace.settings.generate)
     segments = [segment for pair_set in chosen_pair_sets(workspace, settings.pairs) for segment in pair_set.segments]
     with shared_cluster():
         runs = {run.name: (setup, run) for setup, run in (set_up(workspace, one) for one in one_each(settings))}

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from raymorph.errors import UserError
-from raymorph.settings import Generate
+from raymorph.morphing.settings import Generate
 from raymorph.stages.cluster import cluster
 from raymorph.stages.cluster.attempts import Failed
 from raymorph.stages.cluster.pool import actor_pool

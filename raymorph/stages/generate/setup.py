@@ -13,8 +13,9 @@ from raymorph.faces.detection import DLIB_WEIGHTS
 from raymorph.generators.published import PUBLISHED
 from raymorph.morphing.method import Recipe
 from raymorph.morphing.methods import METHODS, PHASE_1, recorded
+from raymorph.morphing.settings import Generate
 from raymorph.recognition.catalog import find_weighted
-from raymorph.settings import Generate, Resources
+from raymorph.settings import Resources
 from raymorph.stages.cluster import cluster, is_embedded
 from raymorph.stages.cluster.pool import actor_pool
 from raymorph.stages.generate.workers import MethodSetup

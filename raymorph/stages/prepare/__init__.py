@@ -21,15 +21,15 @@ from raymorph.storage.hashing import file_sha256
 from raymorph.storage.paths import Location, StoragePath, map_in_threads, to_path
 from raymorph.validation import check_settings
 from raymorph.workspace.upgrade import upgrade
-from raymorph.workspace.workspace import Workspace, preset_of
+from raymorph.workspace.workspace import Workspace, default_settings
 
 
 def prepare(
     photos: Location, location: Location, settings: Prepare | None = None, preset: str | None = None
 ) -> Outcome:
     """Adds the photos that the workspace lacks. `preset` is the one that a new workspace remembers."""
-    preset = preset or preset_of(location)
-    settings = check_settings(settings or PRESETS[preset].prepare)
+    preset, defaults = default_settings(location, preset)
+    settings = check_settings(settings or defaults.prepare)
     folder = to_path(photos)
     shares = settings.split or (FRLL_SHARES if settings.layout == "frll" else DEFAULT_SHARES)
     if not sum(shares):

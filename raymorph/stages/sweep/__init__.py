@@ -15,7 +15,7 @@ from raymorph.faces.pairing import random_pairs
 from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import InstalledSystem, find_system, find_weighted, installed_names
 from raymorph.report.sweep_plots import sweep_plots
-from raymorph.settings import Sweep, Train
+from raymorph.settings import Sweep
 from raymorph.stages.cluster import shared_cluster
 from raymorph.stages.progress import Outcome, counted, note
 from raymorph.stages.sweep.trial import Study
@@ -25,6 +25,7 @@ from raymorph.stages.train.worker import TrainingJob
 from raymorph.storage import files
 from raymorph.storage.paths import Location, StoragePath
 from raymorph.training.stream import epoch_members
+from raymorph.training.wali_settings import Train
 from raymorph.validation import check_settings, first_difference, plain_name
 from raymorph.workspace import inventory
 from raymorph.workspace.models import CHECKPOINT_FILE, TRAINING_FILE, finished_models
@@ -39,7 +40,7 @@ SHAPE = ("size", "view", "latent", "grid", "blocks", "widths", "critic_width", "
 def sweep(location: Location, settings: Sweep | None = None, train: Train | None = None) -> Outcome:
     """`train` is the training whose γ is sought. Run again, a sweep goes on from its stored trials."""
     workspace = Workspace.open(location)
-    preset = PRESETS[workspace.preset]
+    preset = workspace.settings
     settings, train = check_settings(settings or preset.sweep), check_settings(train or preset.train)
     folder = workspace.root / "sweeps" / plain_name(settings.name, "sweep")
     with workspace.exclusive(f'sweeping "{settings.name}"'), shared_cluster(), _in_inventory(workspace, settings):

@@ -15,7 +15,6 @@ from raymorph.faces.detection import HogDetector
 from raymorph.faces.labels import Face
 from raymorph.metrics.objective import objective
 from raymorph.recognition.catalog import InstalledSystem
-from raymorph.settings import SWEPT, Train
 from raymorph.stages.cluster.pool import Pool
 from raymorph.stages.cluster.shards import chunks
 from raymorph.stages.embeddings.reading import scorer
@@ -23,6 +22,7 @@ from raymorph.stages.train.worker import TrainingJob, TrainingLoop
 from raymorph.storage import png
 from raymorph.storage.paths import StoragePath
 from raymorph.training.trainer import Diverged, Trainer
+from raymorph.training.wali_settings import SWEPT, Train
 from raymorph.views import MASTER, cut
 from raymorph.workspace.models import CHECKPOINT_FILE
 from raymorph.workspace.sweeps import Trial, stored_trials

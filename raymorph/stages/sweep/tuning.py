@@ -15,11 +15,12 @@ from ray import tune
 from ray.tune.search.optuna import OptunaSearch
 
 from raymorph.errors import UserError, first_line
-from raymorph.settings import SWEPT, Sweep
+from raymorph.settings import Sweep
 from raymorph.stages.cluster import cluster
 from raymorph.stages.cluster.pool import actor_pool, gpus_for
 from raymorph.stages.progress import progress_bar
 from raymorph.stages.sweep.trial import Study, run_trial
+from raymorph.training.wali_settings import SWEPT
 from raymorph.workspace.sweeps import Trial, stored_trials
 
 RANGES = {"pixel": (0.1, 10.0), "ffl": (0.1, 10.0)} | dict.fromkeys(SWEPT[2:], (1e-4, 1.0))

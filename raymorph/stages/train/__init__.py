@@ -12,7 +12,6 @@ from raymorph.generators.snapshot import load_snapshot
 from raymorph.morphing.colours import colours_of
 from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import find_weighted
-from raymorph.settings import Train, Vqgan
 from raymorph.stages.progress import Outcome, counted
 from raymorph.stages.train.group import fit, most_workers
 from raymorph.stages.train.worker import TrainingJob, views
@@ -20,6 +19,8 @@ from raymorph.storage import files, png
 from raymorph.storage.contents import FileContents
 from raymorph.storage.paths import Location, StoragePath
 from raymorph.training.stream import epoch_members
+from raymorph.training.vqgan_settings import Vqgan
+from raymorph.training.wali_settings import Train
 from raymorph.validation import check_settings, first_difference, plain_name
 from raymorph.workspace import inventory
 from raymorph.workspace.models import CHECKPOINT_FILE, MODEL_FILE, TRAINING_FILE
@@ -33,7 +34,7 @@ COLOUR_SAMPLE = 128  # faces
 def train(location: Location, settings: Train | Vqgan | None = None) -> Outcome:
     """Trains on the training split, or goes on from the model's last checkpoint."""
     workspace = Workspace.open(location)
-    settings = check_settings(settings or PRESETS[workspace.preset].train)
+    settings = check_settings(settings or workspace.settings.train)
     job, later = train_in(workspace, workspace.root / "models" / plain_name(settings.name, "model"), settings)
     method = " --method morcode-plus" if isinstance(settings, Vqgan) else ""
     return Outcome(

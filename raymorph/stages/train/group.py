@@ -19,12 +19,13 @@ from ray.train.v2.api.exceptions import ControllerError, TrainingFailedError
 from ray.util.queue import Empty, Queue
 
 from raymorph.errors import UserError, first_line
-from raymorph.settings import Train, Vqgan
 from raymorph.stages.cluster import cluster, on_node, this_node
 from raymorph.stages.cluster.pool import Pool, gpus_for, training_pool
 from raymorph.stages.progress import note, progress_bar
 from raymorph.stages.train.worker import TrainingJob, work
 from raymorph.training.losses import GROUP
+from raymorph.training.vqgan_settings import Vqgan
+from raymorph.training.wali_settings import Train
 
 MOST_FRUITLESS = 4  # groups in a row that end before they pass a checkpoint
 LOCK_CHECK_SECONDS = 30

@@ -16,7 +16,6 @@ from raymorph.compute.hardware import best_device
 from raymorph.errors import UserError, explain
 from raymorph.faces.labels import Face
 from raymorph.recognition.catalog import InstalledSystem, load_weighted
-from raymorph.settings import Train, Vqgan
 from raymorph.stages.cluster.pool import Pool
 from raymorph.stages.cluster.shards import chunks
 from raymorph.storage import files, png
@@ -26,7 +25,9 @@ from raymorph.training.checkpoint import checkpoint_bytes, restore
 from raymorph.training.replicas import ALONE, Replicas
 from raymorph.training.stream import BLOCK, Stream, epoch_members, owners
 from raymorph.training.trainer import Trainer
+from raymorph.training.vqgan_settings import Vqgan
 from raymorph.training.vqgan_trainer import VqganTrainer
+from raymorph.training.wali_settings import Train
 from raymorph.training.wali_trainer import WaliTrainer
 from raymorph.views import GENERATOR_VIEWS, MASTER, cut
 from raymorph.workspace.models import CHECKPOINT_FILE, MODEL_FILE

@@ -22,7 +22,7 @@ SHOWN = 20  # problems
 def verify(location: Location, settings: Verify | None = None) -> Outcome:
     """Names each problem on a line of its own, and then raises `UserError`."""
     workspace = _open(location, repair=bool(settings and settings.repair))
-    settings = check_settings(settings or PRESETS[workspace.preset].verify)
+    settings = check_settings(settings or workspace.settings.verify)
     repair = Repair(workspace, settings)
     with shared_cluster():
         if settings.accept_losses and not settings.repair:

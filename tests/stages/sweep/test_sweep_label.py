@@ -8,8 +8,8 @@ import yaml
 
 from raymorph.errors import Damaged
 from raymorph.recognition.catalog import find_system
-from raymorph.settings import SWEPT
 from raymorph.stages.evaluate import evaluate
+from raymorph.training.wali_settings import SWEPT
 from raymorph.workspace import pair_sets
 from raymorph.workspace.sweeps import Trial, sweep_judges
 from tests.tiny import TINY, table

@@ -6,10 +6,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from raymorph.errors import UserError
 from raymorph.generators.snapshot import load_snapshot
-from raymorph.settings import Gamma
 from raymorph.stages.generate import generate
 from raymorph.stages.train import train
 from raymorph.storage.contents import FileContents
+from raymorph.training.wali_settings import Gamma
 from tests.tiny import LONG, TINY, contents, table
 
 
