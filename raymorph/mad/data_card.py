@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 
 from raymorph.errors import UserError
-from raymorph.faces.detection import DETECTORS, DLIB_WEIGHTS
-from raymorph.generators.published import PUBLISHED
+from raymorph.faces.detection import DETECTORS
+from raymorph.faces.media import medium_title
 from raymorph.mad.census import Census
 from raymorph.mad.selection import Selection
 from raymorph.metrics.tables import Table
-from raymorph.morphing.methods import METHODS
 from raymorph.recognition.catalog import BUILT_IN
 from raymorph.settings import Export
+from raymorph.workspace.credits import credits_of
 from raymorph.workspace.runs import IMPORTED
 
 UNKNOWN = "Not stated. Ask its provider before you use or share this set."
@@ -50,13 +50,7 @@ def _involved(selection: Selection) -> Iterator[tuple[str, str, str | None]]:
         if run.model == IMPORTED:
             yield run.method, "Imported morphs", None
             continue
-        if (kind := METHODS[run.method]).warps:
-            yield "dlib", "Landmark predictor", DLIB_WEIGHTS.terms
-        if kind.perceptual:
-            yield "vgg16", "Perceptual loss", PUBLISHED["vgg16"][0].terms
-        if kind.family:
-            published = PUBLISHED[run.model][0].terms if run.model in PUBLISHED else None
-            yield run.model, "Generator", "Those of its training photos and FR systems" if trained_on else published
+        yield from credits_of(run)
 
 
 def _table(head: Sequence[str], rows: Iterable[Iterable[object]]) -> str:

@@ -14,7 +14,6 @@ from raymorph.mad.grey import GreyImages, grey_images
 from raymorph.mad.protocol import MORPH, RECONSTRUCTION, Item, Protocol, Training
 from raymorph.mad.results import Detection, Verdict
 from raymorph.mad.selection import Selection, select
-from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import InstalledSystem, find_system
 from raymorph.report.detection import Findings
 from raymorph.report.store import store_results
@@ -22,10 +21,10 @@ from raymorph.settings import Detect
 from raymorph.stages.cluster import shared_cluster
 from raymorph.stages.cluster.shards import chunks, run_shards
 from raymorph.stages.detect.own_scores import own_findings
-from raymorph.stages.detect.reconstructions import reconstruct
 from raymorph.stages.detect.workers import DetectorJob, DetectorTrainer, FeatureExtractor, Features
 from raymorph.stages.embeddings import face_embeddings
 from raymorph.stages.embeddings.reading import EmbeddingSpec
+from raymorph.stages.generate.reconstructions import reconstruct
 from raymorph.stages.progress import Outcome, how_to_open_report, note
 from raymorph.storage.contents import FileContents
 from raymorph.storage.hashing import digest, slug

@@ -13,7 +13,6 @@ from raymorph.faces.media import medium_title
 from raymorph.metrics.genuine import WITHHELD
 from raymorph.metrics.results import Attack, Group, metric_rows
 from raymorph.metrics.vulnerability import Figure
-from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import InstalledSystem, find_systems, named_numbers
 from raymorph.report.store import store_results
 from raymorph.report.vulnerability import Results

@@ -9,7 +9,6 @@ from raymorph.errors import UserError
 from raymorph.faces.labels import Face
 from raymorph.morphing.methods import default_batch, one_each
 from raymorph.morphing.settings import Generate
-from raymorph.presets import PRESETS
 from raymorph.stages.cluster import cluster, shared_cluster
 from raymorph.stages.cluster.pool import gpu_share
 from raymorph.stages.cluster.shards import chunks, run_shards, shard_size

@@ -11,7 +11,6 @@ from raymorph.faces.layouts import label_photos
 from raymorph.faces.names import normal_name
 from raymorph.faces.photos import Listing, list_folder
 from raymorph.faces.splits import DEFAULT_SHARES, FRLL_SHARES
-from raymorph.presets import PRESETS
 from raymorph.settings import Prepare
 from raymorph.stages.cluster import shared_cluster
 from raymorph.stages.prepare.crops import stage_crops

@@ -12,7 +12,6 @@ import yaml
 from raymorph.errors import UserError, suggest
 from raymorph.faces.labels import Face
 from raymorph.faces.pairing import random_pairs
-from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import InstalledSystem, find_system, find_weighted, installed_names
 from raymorph.report.sweep_plots import sweep_plots
 from raymorph.settings import Sweep

@@ -10,7 +10,6 @@ import torch
 from raymorph.errors import UserError
 from raymorph.generators.snapshot import load_snapshot
 from raymorph.morphing.colours import colours_of
-from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import find_weighted
 from raymorph.stages.progress import Outcome, counted
 from raymorph.stages.train.group import fit, most_workers

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from raymorph.errors import Damaged, UserError
-from raymorph.presets import PRESETS
 from raymorph.settings import Verify
 from raymorph.stages.cluster import shared_cluster
 from raymorph.stages.progress import Outcome, counted, note
