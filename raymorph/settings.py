@@ -183,8 +183,8 @@ class Export(DatasetChoice):
 @strict
 @dataclass(frozen=True, kw_only=True)
 class Detect(DatasetChoice):
-    detectors: tuple[Literal["lbp", "differential", "resnet18"], ...] = ()
-    """Default: the first two, and resnet18 if its weights are installed."""
+    detectors: tuple[str, ...] = ()
+    """The reference detectors to train. Default: every one whose weights, if it needs any, are installed."""
     system: str = "mobilefacenet"
     """The FR system of the differential detector."""
     folds: Count | None = None
