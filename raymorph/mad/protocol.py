@@ -9,13 +9,13 @@ from raymorph.errors import UserError
 from raymorph.faces.labels import Face
 from raymorph.mad.exported import BONA_FIDE
 from raymorph.mad.selection import Selection
+from raymorph.morphing.methods import BASELINE
 from raymorph.storage.hashing import digest
 from raymorph.views import MASTER, View
 from raymorph.workspace.runs import Run
 
 MORPH, RECONSTRUCTION, CONTROL = "morph", "reconstruction", "control"
 ALL, THE_CONTROL = "all methods", "the control"
-BASELINE = "landmark"  # the method that detectors are commonly trained on
 BASELINE_RUNS = f"all {BASELINE} runs"
 
 
@@ -49,7 +49,7 @@ class Item(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Training:
+class Experiment:
     """One training set in one fold. It gives its images as indices into a list of items."""
 
     name: str
@@ -148,13 +148,13 @@ class Protocol:
             training_sets[ALL] = all_names
         return training_sets
 
-    def trainings(self, items: Sequence[Item]) -> list[Training]:
+    def experiments(self, items: Sequence[Item]) -> list[Experiment]:
         """Each training set in each fold, and the controls. One that has nothing to learn or to test is left out."""
 
         def of_kind(indices: list[int], *kinds: str) -> list[int]:
             return [index for index in indices if items[index].kind in kinds]
 
-        trainings = []
+        experiments = []
         for fold in self.tested:
             outside = [index for index, item in enumerate(items) if fold not in self._folds(item)]
             inside = [index for index, item in enumerate(items) if self._folds(item) == {fold}]
@@ -165,13 +165,13 @@ class Protocol:
                 collections = {items[index].collection for index in morphs}
                 photos = [index for index in of_kind(outside, BONA_FIDE) if items[index].collection in collections]
                 if morphs and of_kind(test, MORPH):
-                    trainings.append(Training(name, fold, photos + morphs, test))
+                    experiments.append(Experiment(name, fold, photos + morphs, test))
             if of_kind(outside, CONTROL) and of_kind(inside, CONTROL):
                 sides = [of_kind(side, BONA_FIDE, CONTROL) for side in (outside, inside)]
-                trainings.append(Training(THE_CONTROL, fold, *sides))
-        if all(training.name == THE_CONTROL for training in trainings):
+                experiments.append(Experiment(THE_CONTROL, fold, *sides))
+        if all(experiment.name == THE_CONTROL for experiment in experiments):
             raise UserError(
                 "no fold has morphs both inside and outside it; morph more pairs, such as those of raymorph pairs "
                 "--split train, or change --folds"
             )
-        return trainings
+        return experiments

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raymorph.mad.protocol import BASELINE, BASELINE_RUNS, BONA_FIDE, CONTROL, MORPH, RECONSTRUCTION, all_but
+from raymorph.mad.protocol import BASELINE_RUNS, BONA_FIDE, CONTROL, MORPH, RECONSTRUCTION, all_but
 from raymorph.metrics.detection import APCERS, Curve, Scored, ratio
 from raymorph.metrics.intervals import NOBODY, Estimate, Resamples, share
+from raymorph.morphing.methods import BASELINE
 from raymorph.workspace.runs import Run
 
 
-class Verdict(NamedTuple):
+class ImageScore(NamedTuple):
     """A detector's score of one image."""
 
     trained_on: str
@@ -34,7 +35,7 @@ class Detection:
     def __init__(
         self,
         detector: str,
-        verdicts: Iterable[Verdict],
+        verdicts: Iterable[ImageScore],
         runs: Mapping[str, Run],
         seed: int,
         resolved_only: bool,
@@ -48,7 +49,7 @@ class Detection:
         self.figures: dict[tuple[str, str, str], Estimate] = {}
         """By training set, tested run and metric."""
 
-        self._groups = defaultdict[tuple[str, str, str], list[Verdict]](list)
+        self._groups = defaultdict[tuple[str, str, str], list[ImageScore]](list)
         subjects: set[str] = set()
         for verdict in verdicts:
             self._groups[verdict.trained_on, verdict.kind, verdict.name].append(verdict)
@@ -80,7 +81,7 @@ class Detection:
             labels = {"system": self.detector, "trained_on": trained_on, "method": name, "run": run, "metric": metric}
             yield {**shared, **labels, "split": self.split, **estimate._asdict()}
 
-    def _scored(self, verdicts: Sequence[Verdict]) -> Scored:
+    def _scored(self, verdicts: Sequence[ImageScore]) -> Scored:
         subjects = np.full((len(verdicts), 2), NOBODY)
         for row, verdict in enumerate(verdicts):
             subjects[row, : len(verdict.subjects)] = [self._subject_numbers[name] for name in verdict.subjects]

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from raymorph.mad.protocol import ALL, BASELINE, THE_CONTROL, all_but
+from raymorph.mad.protocol import ALL, THE_CONTROL, all_but
 from raymorph.mad.results import Detection
 from raymorph.metrics.detection import APCERS, Curve
 from raymorph.metrics.tables import Cell, Table
+from raymorph.morphing.methods import BASELINE
 from raymorph.storage.hashing import slug
 
 

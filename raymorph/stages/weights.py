@@ -12,7 +12,7 @@ from urllib.request import urlopen
 from raymorph.errors import UserError, first_line, suggest
 from raymorph.faces.detection import DETECTORS
 from raymorph.generators.published import PUBLISHED
-from raymorph.mad.detectors import RESNET18, load_resnet18
+from raymorph.mad.detectors import DETECTORS as MORPH_DETECTORS
 from raymorph.pretrained.weights import Weights, weights_folder
 from raymorph.recognition.catalog import BUILT_IN, installed_names
 from raymorph.stages.progress import progress_bar
@@ -41,7 +41,11 @@ def models() -> list[Model]:
         *(Model(name, "face recognition", entry[0], loader(name)) for name, entry in BUILT_IN.items()),
         *(Model(name, "face detection", *entry) for name, entry in DETECTORS.items()),
         *(Model(name, "morphing", *entry) for name, entry in PUBLISHED.items()),
-        Model("resnet18", "morph detection", RESNET18, load_resnet18),
+        *(
+            Model(name, "morph detection", detector.weights, detector.load_weights)
+            for name, detector in MORPH_DETECTORS.items()
+            if detector.weights
+        ),
     ]
 
 

@@ -6,8 +6,8 @@ def without_ray(monkeypatch):
     """Makes export and detect run their workers in the test's own process."""
     from tests.mad.drawn import in_this_process
 
-    for stage in ("export", "detect"):
-        monkeypatch.setattr(f"raymorph.stages.{stage}.run_shards", in_this_process)
+    for module in ("export", "detect.reference"):
+        monkeypatch.setattr(f"raymorph.stages.{module}.run_shards", in_this_process)
 
 
 @pytest.fixture

@@ -11,9 +11,10 @@ import pytest
 from PIL import Image
 
 from raymorph.mad.dataset import MorphDataset
+from raymorph.mad.detectors.lbp import LbpDetector
 from raymorph.mad.grey import GREY_TOLERANCE, colourfulness
 from raymorph.settings import Detect, Export
-from raymorph.stages.detect import detect, workers
+from raymorph.stages.detect import detect
 from raymorph.stages.export import export
 from raymorph.storage import png
 from tests.mad.drawn import add_morphs, add_people, imported_run, is_grey, manifest_of, picture, run_of
@@ -63,8 +64,13 @@ def test_detectors_get_grey_morphs_and_never_the_stored_scores_of_coloured_ones(
     for split in ("train", "test"):
         add_morphs(drawn, run_of("wali"), add_people(drawn, "grey", split, 3, grey_count=3))
     seen_grey = []
-    texture = workers.texture
-    monkeypatch.setattr(workers, "texture", lambda image: seen_grey.append(is_grey(image)) or texture(image))
+    features = LbpDetector.features
+
+    def watching(detector, image, embedding):
+        seen_grey.append(is_grey(image))
+        return features(detector, image, embedding)
+
+    monkeypatch.setattr(LbpDetector, "features", watching)
 
     with monkeypatch.context() as patch:
         patch.setattr("raymorph.mad.grey.GREY_TOLERANCE", -1)  # No photo counts as grey.
@@ -101,13 +107,13 @@ def test_a_method_is_learned_and_tested_beside_photos_of_its_own_collections(dra
         add_morphs(drawn, run_of("wali"), add_people(drawn, "A", split, 3))
         add_morphs(drawn, run_of("morcode"), add_people(drawn, "B", split, 4))
     photos_learned = []
-    svm_scores = workers.svm_scores
+    fit = LbpDetector.fit
 
-    def counting(train, is_morph, test):
-        photos_learned.append(int((~is_morph).sum()))
-        return svm_scores(train, is_morph, test)
+    def counting(detector, examples, settings, weights):
+        photos_learned.append(int((~examples.is_attack).sum()))
+        return fit(detector, examples, settings, weights)
 
-    monkeypatch.setattr(workers, "svm_scores", counting)
+    monkeypatch.setattr(LbpDetector, "fit", counting)
     detect(drawn.root, LBP)
     assert photos_learned == [4, 3, 7, 7]  # morcode, wali, both, and the control
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from raymorph.errors import UserError
 from raymorph.faces.labels import SPLITS
 from raymorph.mad.protocol import BONA_FIDE, MORPH
-from raymorph.mad.results import Detection, Verdict
+from raymorph.mad.results import Detection, ImageScore
 from raymorph.mad.selection import Selection, select
 from raymorph.report.detection import Findings
 from raymorph.scores.detection import read_bare, read_named
@@ -58,7 +58,7 @@ def _from_revelio(detector: str, paths: Sequence[StoragePath], seed: int) -> Det
     verdicts = []
     for kind, name, path in zip((BONA_FIDE, MORPH), ("", "morphs"), paths, strict=True):
         for number, score in enumerate(sorted(read_bare(path).tolist())):
-            verdicts.append(Verdict(TRAINED_ON, kind, name, (f"{kind}{number:012d}",), "", score))
+            verdicts.append(ImageScore(TRAINED_ON, kind, name, (f"{kind}{number:012d}",), "", score))
     return Detection(detector, verdicts, {}, seed, resolved_only=False)
 
 
@@ -82,7 +82,7 @@ def _by_split(detector: str, path: StoragePath, selection: Selection, seed: int)
     return detections, remarks
 
 
-def _read_verdicts(path: StoragePath, selection: Selection) -> tuple[dict[str, list[Verdict]], int]:
+def _read_verdicts(path: StoragePath, selection: Selection) -> tuple[dict[str, list[ImageScore]], int]:
     """The file's scores by split, and the number of those that are of other photos, such as probes."""
     lines = read_named(path)
     scored_ids = {image_id for _, image_id, _ in lines}
@@ -100,7 +100,7 @@ def _read_verdicts(path: StoragePath, selection: Selection) -> tuple[dict[str, l
         if image_id in images:
             kind, name, faces = images[image_id]
             subjects = tuple(face.subject for face in faces)
-            verdict = Verdict(TRAINED_ON, kind, name, subjects, faces[0].collection, score)
+            verdict = ImageScore(TRAINED_ON, kind, name, subjects, faces[0].collection, score)
             verdicts_by_split[faces[0].split].append(verdict)
         elif image_id in photo_ids:
             other_photo_count += 1

@@ -1,18 +1,19 @@
 """The two steps of the reference detectors, as Ray Data actors run them: extracting features, and training."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
 
 from raymorph.compute.hardware import best_device
-from raymorph.mad.detectors import RESNET_SIDES, resnet_scores, svm_scores, texture
+from raymorph.mad.detectors.interface import Examples, LabelledExamples, MorphDetector
 from raymorph.mad.framing import Framing
 from raymorph.mad.grey import GreyImages
-from raymorph.mad.protocol import BONA_FIDE, CONTROL, MORPH, RECONSTRUCTION, Item, Training
+from raymorph.mad.protocol import BONA_FIDE, CONTROL, MORPH, RECONSTRUCTION, Experiment, Item
 from raymorph.recognition.catalog import InstalledSystem
 from raymorph.settings import Detect
 from raymorph.stages.cluster.attempts import Attempt
@@ -24,131 +25,167 @@ from raymorph.views import MASTER, cut
 from raymorph.workspace.tables import DETECTOR_SCORES, parquet_bytes, read_where
 from raymorph.workspace.workspace import Workspace
 
-# The table and the id column of each kind of item. The other kinds are photos.
-_STORED = {MORPH: ("morphs", "morph_id"), RECONSTRUCTION: ("reconstructions", "face_id")}
+EMBEDDING_BATCH_SIZE = 16
 
+# The table that holds the image of each kind of item, and that table's id column.
+TABLE_AND_ID_COLUMN = {
+    BONA_FIDE: ("faces", "face_id"),
+    CONTROL: ("faces", "face_id"),
+    MORPH: ("morphs", "morph_id"),
+    RECONSTRUCTION: ("reconstructions", "face_id"),
+}
 
-class Features(NamedTuple):
-    """What each detector takes of an image."""
-
-    texture: np.ndarray
-    embedding: np.ndarray | None
-    image: bytes
+FeaturesByDetector = dict[str, Any]
 
 
 class FeatureExtractor:
+    """A worker that reads images, frames them, and has each detector take its features."""
+
     def __init__(
-        self, workspace: Workspace, framing: Framing, grey: GreyImages, system: InstalledSystem | None
+        self,
+        workspace: Workspace,
+        detectors: Mapping[str, MorphDetector],
+        framing: Framing,
+        grey: GreyImages,
+        system: InstalledSystem | None,
     ) -> None:
         self.workspace = workspace
+        self.detectors = detectors
         self.framing = framing
         self.grey = grey
         self.network = scorer(system) if system else None
 
     @torch.no_grad()
-    def __call__(self, items: Sequence[Item], _: Attempt) -> dict[Item, Features]:
+    def __call__(self, items: Sequence[Item], _: Attempt) -> dict[Item, FeaturesByDetector]:
         """The features of items that lie in one part."""
-        table, column = _STORED.get(items[0].kind, ("faces", "face_id"))
-        part = self.workspace.part(table, items[0].part)
-        rows = read_where(part, [column, "image"], column, [item.id for item in items]).to_pylist()
-        stored = {row[column]: row["image"] for row in rows}
-        images = [self._framed(item, stored[item.id]) for item in items]
-        embeddings: Sequence[np.ndarray | None] = [None] * len(items)
-        if self.network:
-            batches = png.from_pixels([np.asarray(image) for image in images]).to(best_device()).split(16)
-            embeddings = list(torch.cat([self.network(batch, self.framing.view) for batch in batches]).cpu().numpy())
-        side = int(np.clip(images[0].width, *RESNET_SIDES))
-        return {
-            item: Features(texture(image), embedding, png.encode(image.resize((side, side))))
-            for item, image, embedding in zip(items, images, embeddings, strict=True)
-        }
+        images = self._read_images(items)
+        features: dict[Item, FeaturesByDetector] = {item: {} for item in items}
+        for item, image, embedding in zip(items, images, self._embed(images), strict=True):
+            for name, detector in self.detectors.items():
+                features[item][name] = detector.features(image, embedding if detector.needs_system else None)
+        return features
 
-    def _framed(self, item: Item, stored: bytes) -> Image.Image:
-        if item.kind == CONTROL:
+    def _read_images(self, items: Sequence[Item]) -> list[Image.Image]:
+        """The items' images, as a detector gets them."""
+        table, id_column = TABLE_AND_ID_COLUMN[items[0].kind]
+        part = self.workspace.part(table, items[0].part)
+        rows = read_where(part, [id_column, "image"], id_column, [item.id for item in items]).to_pylist()
+        stored_by_id = {row[id_column]: row["image"] for row in rows}
+        return [self._frame(item, stored_by_id[item.id]) for item in items]
+
+    def _frame(self, item: Item, stored: bytes) -> Image.Image:
+        if item.kind == CONTROL:  # The photo is first cut and stored as a morph would be.
             stored = png.encode_morph(cut(png.decode([stored]), MASTER, item.view, item.size)[0])
         # A control or a reconstruction has its photo's id, but must not get the same print.
         medium_seed = item.id if item.kind in (BONA_FIDE, MORPH) else item.name + item.id
         return self.framing(stored, item.view, medium_seed, self.grey.includes(item.id, *item.face_ids))
 
+    def _embed(self, images: Sequence[Image.Image]) -> Sequence[np.ndarray | None]:
+        """Each image's FR embedding, or None for each if there is no system."""
+        if not self.network:
+            return [None] * len(images)
+        pixels = png.from_pixels([np.asarray(image) for image in images]).to(best_device())
+        embeddings = [self.network(batch, self.framing.view) for batch in pixels.split(EMBEDDING_BATCH_SIZE)]
+        return list(torch.cat(embeddings).cpu().numpy())
+
 
 @dataclass(frozen=True)
 class DetectorJob:
-    """One detector to train and test. Its scores are stored under its key."""
+    """One detector in one experiment. Its scores are stored under its key."""
 
     key: str
     detector: str
-    training: Training
+    experiment: Experiment
 
     def __len__(self) -> int:
+        """Its amount of work, which `run_shards` counts."""
         return 1
 
 
-class _Example(NamedTuple):
-    """An item as a detector is shown it."""
+class EmbeddedProbe(NamedTuple):
+    """A live photo, as a detector gets it."""
+
+    face_id: str
+    embedding: np.ndarray
+
+
+class _Presentation(NamedTuple):
+    """An item as it is shown to a detector: alone, or beside a probe."""
 
     item: Item
-    features: Features
-    source_id: str | None
-    """For the differential detector, the photo whose probe stands beside the item."""
+    features: Any
+    probe: EmbeddedProbe | None
 
 
 @dataclass(frozen=True)
 class DetectorTrainer:
+    """A worker that fits a job's detector, and stores its scores of the job's test images."""
+
     workspace: Workspace
+    detectors: Mapping[str, MorphDetector]
+    weights: Mapping[str, FileContents]
+    """The pretrained weights of the detectors that have any."""
     items: Sequence[Item]
-    features: Sequence[Features]
-    live: Mapping[str, tuple[str, np.ndarray]]
-    """By a source's id, its probe's id and embedding."""
-    weights: FileContents | None
+    features: Mapping[Item, FeaturesByDetector]
+    probes: Mapping[str, EmbeddedProbe]
+    """Each photo's probe, by the photo's face id."""
     settings: Detect
 
     def __call__(self, job: DetectorJob, _: Attempt) -> None:
-        train = self._examples(job.detector, job.training.train)
-        test = self._examples(job.detector, job.training.test)
-        has_both_labels = len({example.item.kind == BONA_FIDE for example in train}) == 2
+        train = self._presentations(job.detector, job.experiment.train)
+        test = self._presentations(job.detector, job.experiment.test)
+        has_both_labels = len({shown.item.kind == BONA_FIDE for shown in train}) == 2
         rows = []
         if has_both_labels and test:  # Otherwise the subjects lack probes.
-            scores = self._scores(job.detector, train, test).tolist()
-            rows = [self._row(job, example, score) for example, score in zip(test, scores, strict=True)]
+            scores = self._fit_and_score(job.detector, train, test).tolist()
+            rows = [_score_row(job, shown, score) for shown, score in zip(test, scores, strict=True)]
         put_once(self.workspace.part("detector_scores", job.key), parquet_bytes(DETECTOR_SCORES, rows))
 
-    def _examples(self, detector: str, indices: Sequence[int]) -> list[_Example]:
-        """The differential detector sees a morph twice: beside a probe for each of its sources."""
-        examples = []
-        for index in indices:
+    def _presentations(self, detector_name: str, item_indices: Sequence[int]) -> list[_Presentation]:
+        """Each item once; or, for a detector that needs probes, once for each of its sources that has a probe."""
+        presentations = []
+        for index in item_indices:
             item = self.items[index]
-            with_probes = [face_id for face_id in item.face_ids if face_id in self.live]
-            source_ids = with_probes if detector == "differential" else [None]
-            examples += [_Example(item, self.features[index], source_id) for source_id in source_ids]
-        return examples
+            features = self.features[item][detector_name]
+            if self.detectors[detector_name].needs_probes:
+                probes = [self.probes[face_id] for face_id in item.face_ids if face_id in self.probes]
+                presentations += [_Presentation(item, features, probe) for probe in probes]
+            else:
+                presentations.append(_Presentation(item, features, probe=None))
+        return presentations
 
-    def _scores(self, detector: str, train: Sequence[_Example], test: Sequence[_Example]) -> np.ndarray:
-        if detector != "resnet18":
-            is_attack = np.array([example.item.kind != BONA_FIDE for example in train])
-            return svm_scores(self._vectors(train), is_attack, self._vectors(test))
-        assert self.weights
-        methods = [example.item.method or example.item.name for example in train]  # A control has only a name.
-        train_images = [example.features.image for example in train]
-        test_images = [example.features.image for example in test]
-        with self.weights.on_disk() as path:
-            return resnet_scores(path, train_images, methods, test_images, self.settings.steps, self.settings.seed)
+    def _fit_and_score(
+        self, detector_name: str, train: Sequence[_Presentation], test: Sequence[_Presentation]
+    ) -> np.ndarray:
+        detector = self.detectors[detector_name]
+        weights = self.weights.get(detector_name)
+        with weights.on_disk() if weights else nullcontext() as weights_path:
+            learned = detector.fit(_labelled_examples(train), self.settings, weights_path)
+        return detector.score(learned, _examples(test))
 
-    def _vectors(self, examples: Sequence[_Example]) -> np.ndarray:
-        """What an SVM is given: a texture, or the difference from a probe's embedding."""
-        vectors = []
-        for _, features, source_id in examples:
-            vectors.append(features.embedding - self.live[source_id][1] if source_id else features.texture)
-        return np.stack(vectors)
 
-    def _row(self, job: DetectorJob, example: _Example, score: float) -> dict[str, object]:
-        return {
-            "key": job.key,
-            "detector": job.detector,
-            "trained_on": job.training.name,
-            "fold": job.training.fold,
-            "kind": example.item.kind,
-            "method": example.item.name,
-            "id": example.item.id,
-            "probe": self.live[example.source_id][0] if example.source_id else None,
-            "score": score,
-        }
+def _examples(presentations: Sequence[_Presentation]) -> Examples:
+    features = [shown.features for shown in presentations]
+    probes = [shown.probe.embedding for shown in presentations if shown.probe]
+    return Examples(features, np.stack(probes) if probes else None)
+
+
+def _labelled_examples(presentations: Sequence[_Presentation]) -> LabelledExamples:
+    examples = _examples(presentations)
+    attacks = [shown.item.method or shown.item.name for shown in presentations]  # A control has only a name.
+    return LabelledExamples(examples.features, examples.probes, attacks)
+
+
+def _score_row(job: DetectorJob, shown: _Presentation, score: float) -> dict[str, object]:
+    """A row of `detector_scores/`."""
+    return {
+        "key": job.key,
+        "detector": job.detector,
+        "trained_on": job.experiment.name,
+        "fold": job.experiment.fold,
+        "kind": shown.item.kind,
+        "method": shown.item.name,
+        "id": shown.item.id,
+        "probe": shown.probe.face_id if shown.probe else None,
+        "score": score,
+    }

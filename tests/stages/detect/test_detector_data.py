@@ -17,7 +17,6 @@ from PIL import Image
 from raymorph.cli import main
 from raymorph.errors import UserError
 from raymorph.mad.dataset import MorphDataset
-from raymorph.mad.detectors import RESNET18, resnet_scores
 from raymorph.mad.protocol import Protocol
 from raymorph.mad.selection import select
 from raymorph.settings import DatasetChoice, Detect, Export, Import
@@ -33,7 +32,7 @@ from raymorph.storage import s3 as s3_module
 from raymorph.workspace.workspace import Workspace
 from tests.example import BONA_FIDE, MORPHS, write
 from tests.mad.drawn import is_grey
-from tests.tiny import MARKUP, ONE, TINY, contents, copy, images, table
+from tests.tiny import MARKUP, ONE, TINY, contents, copy, table
 
 DETECT = Detect(detectors=("lbp", "differential"), system="dlib", methods=("wali", "landmark", "fade"), **ONE)
 
@@ -210,7 +209,7 @@ def test_no_subject_is_on_both_sides_of_a_training(rich, choice):
     protocol = Protocol(select(Workspace.open(rich), choice), None, 1000, 0)
     items = [*protocol.photos, *protocol.morphs, *protocol.controls()]
     assert protocol.tested == (["test-1", "test-2"] if choice.methods else ["test"])
-    for training in protocol.trainings(items):
+    for training in protocol.experiments(items):
         train, test = ({f.subject for i in side for f in items[i].faces} for side in (training.train, training.test))
         assert train.isdisjoint(test)
         learned = {items[i].method for i in training.train if items[i].kind == "morph"}
@@ -245,15 +244,6 @@ def test_detect_gives_the_matrix_the_controls_and_the_trace_and_keeps_its_scores
     ]
     assert page.locator("#lbp-d_eer td b").count() == 21
     assert page.evaluate("[...document.querySelectorAll('.detector img')].map(i => i.naturalWidth > 0)") == [True] * 6
-
-
-def test_the_resnet_learns_a_texture(real_weights):
-    noise = torch.randn(48, 3, 64, 64, generator=torch.Generator().manual_seed(0)) * (torch.arange(48) % 2).view(
-        -1, 1, 1, 1
-    )
-    files = [png.encode_morph(image) for image in images(48, 64) + 0.1 * noise]
-    scores = resnet_scores(RESNET18.find(), files[:32], ["", "noisy"] * 16, files[32:], steps=15, seed=0)
-    assert scores[::2].max() < scores[1::2].min()
 
 
 def own_figures(workspace):
