@@ -1,9 +1,10 @@
-"""The errors that users are meant to see."""
+"""The errors that users are meant to see, and the parts that their messages are made of."""
 
 import difflib
 import errno
 from collections.abc import Iterable
 
+_MAX_QUOTE_LENGTH = 200
 _FREE_SPACE = "free some space, then run the same command again"
 _NO_PERMISSION = "permission is denied; change its permissions or its folder's, or use another folder"
 _FILE_IN_THE_WAY = "a file stands where a folder is needed; move that file away, or use another folder"
@@ -21,7 +22,7 @@ _CAUSE_AND_REMEDY = {
 
 
 class UserError(Exception):
-    """Something the user can put right. The message is one line: the thing, the cause, the next step."""
+    """A fault that the user can put right. Its one-line message names the thing, the cause and the next step."""
 
 
 class Damaged(UserError):
@@ -55,11 +56,12 @@ def explain(error: UserError | OSError, folder: object = None) -> str:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The tail of a message about an unknown name: the closest known one, if any is close."""
-    close = difflib.get_close_matches(name, list(known), n=1)
-    return f'; did you mean "{close[0]}"?' if close else ""
+    """The end of a message about an unknown name, which offers the closest known name. It is empty if none is close."""
+    close_names = difflib.get_close_matches(name, list(known), n=1)
+    return f'; did you mean "{close_names[0]}"?' if close_names else ""
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, short enough to quote inside one of ours."""
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+    """The start of a library's error, short enough to quote inside one of ours."""
+    message = str(error).strip() or type(error).__name__
+    return message.splitlines()[0][:_MAX_QUOTE_LENGTH]

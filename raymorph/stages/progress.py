@@ -12,24 +12,33 @@ from tqdm import tqdm
 
 from raymorph.storage.paths import Location, StoragePath
 
+TERMINAL_REFRESH_SECONDS = 0.1
+LOG_REFRESH_SECONDS = 30
+SECONDS_PER_UNIT = {"days": 86400, "h": 3600, "min": 60}
+STDERR_DESCRIPTOR = 2
+
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a stage returns, and the command prints as its last line."""
+
     summary: str
-    """What was written."""
+    """What the stage wrote, and where."""
     next_step: str
+    """What the user may want to do now, usually a command."""
 
     def __str__(self) -> str:
         return f"{self.summary} Next: {self.next_step}"
 
 
 def how_to_open_report(location: Location, root: StoragePath) -> str:
-    """`location` is how the user named that root."""
-    return f"{'open' if isinstance(root, Path) else 'download and open'} {location}/report.html"
+    """The next step after a report is written. `location` is the workspace's `root` as the user typed it."""
+    action = "open" if isinstance(root, Path) else "download and open"
+    return f"{action} {location}/report.html"
 
 
-class _Log:
-    """Gives each state of a bar a line of its own, as a job's log shows only finished lines."""
+class _LineWriter:
+    """A file that gives each state of a progress bar a line of its own, as a job's log shows only finished lines."""
 
     def write(self, text: str) -> None:
         if text.strip():
@@ -37,36 +46,53 @@ class _Log:
 
 
 def progress_bar(label: str, total: int, unit: str, done: int = 0, smoothing: float = 0) -> tqdm:
-    """With the rate and the time left. On a terminal it moves at once; in a log only for long work, and rarely.
+    """A progress bar with the rate and the time left. In a log it appears only for long work, and is updated rarely.
 
-    The rate is the mean since the start, or with `smoothing` a recent one.
+    The rate is the mean since the start. With `smoothing` above 0, it follows the recent rate.
     """
-    pause, file = (0.1, sys.stderr) if sys.stderr.isatty() else (30, _Log())
-    timing = {"mininterval": pause, "maxinterval": math.inf, "delay": pause, "miniters": 0, "smoothing": smoothing}
-    return tqdm(desc=label, total=total, unit=unit, initial=done, file=file, **timing)  # type: ignore[call-overload]
+    is_terminal = sys.stderr.isatty()
+    refresh_seconds = TERMINAL_REFRESH_SECONDS if is_terminal else LOG_REFRESH_SECONDS
+    return tqdm(
+        desc=label,
+        total=total,
+        unit=unit,
+        initial=done,
+        file=sys.stderr if is_terminal else _LineWriter(),
+        delay=refresh_seconds,
+        mininterval=refresh_seconds,
+        maxinterval=math.inf,
+        miniters=0,
+        smoothing=smoothing,
+    )
 
 
 def duration(seconds: float) -> str:
-    unit, size = next(pair for pair in (("days", 86400), ("h", 3600), ("min", 60), ("s", 0)) if seconds >= 2 * pair[1])
-    return f"{seconds / max(size, 1):,.1f} {unit}"
+    """A length of time in the largest unit of which it has at least two, such as "90.0 s" or "2.5 h"."""
+    for unit, unit_seconds in SECONDS_PER_UNIT.items():
+        if seconds >= 2 * unit_seconds:
+            return f"{seconds / unit_seconds:,.1f} {unit}"
+    return f"{seconds:,.1f} s"
 
 
 def note(text: str) -> None:
+    """Prints a line to stderr without breaking a progress bar."""
     tqdm.write(text, file=sys.stderr)
 
 
 @contextmanager
 def stderr_muted() -> Iterator[None]:
-    """For compiled code too."""
-    kept = os.dup(2)
+    """Discards whatever is written to stderr, by compiled code too."""
+    original_stderr = os.dup(STDERR_DESCRIPTOR)
     try:
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
+        with Path(os.devnull).open("wb") as null_device:
+            os.dup2(null_device.fileno(), STDERR_DESCRIPTOR)
         yield
     finally:
-        os.dup2(kept, 2)
-        os.close(kept)
+        os.dup2(original_stderr, STDERR_DESCRIPTOR)
+        os.close(original_stderr)
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    """The number with its noun, such as "1 pair" or "1,200 pairs"."""
+    plural_ending = "" if number == 1 else "s"
+    return f"{number:,} {noun}{plural_ending}"
