@@ -1,3 +1,5 @@
+"""`python -m raymorph` is the `raymorph` command."""
+
 from raymorph.cli import main
 
 main()

@@ -1,17 +1,25 @@
-"""Users' settings, checked strictly and refused in one line."""
+"""Checks of users' settings. A refusal is one line that names the setting."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from raymorph.errors import UserError
 from raymorph.sheets.documents import load_yaml
 from raymorph.storage.paths import StoragePath
 
 T = TypeVar("T")
+
+PLAIN_NAME = re.compile(r"\w[\w.-]{0,63}")
+CAUSES = {
+    "unexpected_keyword_argument": "no such setting",
+    "too_short": "too few values; give at least {min_length}",
+    "too_long": "too many values; give at most {max_length}",
+}
+"""Plainer words for some types of pydantic's errors."""
 
 
 def read_yaml(path: StoragePath) -> dict[str, Any]:
@@ -27,35 +35,59 @@ def _setting_name(key: str) -> str:
     return key.lower().replace("-", "_")
 
 
-def validated(kind: type[T], values: Mapping[str, Any], where: str) -> T:
-    """The values as an instance of `kind`. A refusal begins with `where` and names the setting."""
+def validated(settings_class: type[T], values: Mapping[str, Any], source: str) -> T:
+    """The values as an instance of a dataclass. A refusal begins with `source`, such as the name of their file."""
     try:
-        return TypeAdapter(kind).validate_python(values)
+        return TypeAdapter(settings_class).validate_python(values)
     except ValidationError as error:
-        problem = error.errors()[0]
-        cause = "no such setting" if problem["type"] == "unexpected_keyword_argument" else problem["msg"].lower()
-        raise UserError(f"{where}: {'.'.join(map(str, problem['loc']))}: {cause}") from None
+        raise UserError(f"{source}: {_faulty_setting(error)}: {_cause(error)}") from None
 
 
 def check_settings(settings: T) -> T:
-    """A settings dataclass with its values inside their limits and of their exact types."""
+    """The settings dataclass with its values in their exact types. A value outside its limits is refused."""
     return validated(type(settings), asdict(settings), "settings")  # type: ignore[call-overload]
 
 
-def plain_name(name: str, what: str) -> str:
-    """A name that is safe to use for a folder."""
-    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
-        raise UserError(f'"{name}" cannot name a {what}; use up to 64 letters, digits, dots, dashes and underscores')
+def check_value(annotation: Any, value: Any, flag: str) -> Any:
+    """The value of one flag in its exact type. A value outside the annotation's limits is refused."""
+    try:
+        return TypeAdapter(annotation, config=ConfigDict(allow_inf_nan=False)).validate_python(value)
+    except ValidationError as error:
+        raise UserError(f"{flag}: {_cause(error)}") from None
+
+
+def _faulty_setting(error: ValidationError) -> str:
+    """The dotted name of the first setting that was refused."""
+    names = map(str, error.errors()[0]["loc"])
+    return ".".join(name for name in names if not name.startswith("tuple["))  # pydantic names a union's branch too.
+
+
+def _cause(error: ValidationError) -> str:
+    """Why the first value was refused."""
+    problem = error.errors()[0]
+    if problem["type"] in CAUSES:
+        return CAUSES[problem["type"]].format(**problem.get("ctx", {}))
+    return problem["msg"].lower()
+
+
+def plain_name(name: str, noun: str) -> str:
+    """Returns the name if it is safe to use for a folder. `noun` is what it names, such as "model"."""
+    if not PLAIN_NAME.fullmatch(name):
+        raise UserError(f'"{name}" cannot name a {noun}; use up to 64 letters, digits, dots, dashes and underscores')
     return name
 
 
-def first_difference(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str | None:
-    """The first setting that differs, as `name old, not new`. One that a record is too old to have was off."""
-    for name, value in wanted.items():
-        old = stored.get(name)
-        if isinstance(value, Mapping) and isinstance(old, Mapping):
-            if inner := first_difference(old, value):
-                return f"{name}.{inner}"
-        elif (name in stored or value) and old != (list(value) if isinstance(value, tuple) else value):
-            return f"{name} {old}, not {list(value) if isinstance(value, tuple) else value}"
+def first_difference(stored: Mapping[str, Any], requested: Mapping[str, Any]) -> str | None:
+    """The first setting that differs from a stored record, as "NAME STORED, not REQUESTED". None if all agree."""
+    for name, value in requested.items():
+        stored_value = stored.get(name)
+        if isinstance(value, Mapping) and isinstance(stored_value, Mapping):
+            if nested_difference := first_difference(stored_value, value):
+                return f"{name}.{nested_difference}"
+            continue
+        if name not in stored and not value:  # The record is older than this setting, which was then off.
+            continue
+        json_value = list(value) if isinstance(value, tuple) else value
+        if stored_value != json_value:
+            return f"{name} {stored_value}, not {json_value}"
     return None

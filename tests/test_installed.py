@@ -16,7 +16,8 @@ from tests.tiny import TINY, table
 CHECKOUT = Path(__file__).parent.parent
 PIP = [sys.executable, "-m", "pip", "--isolated", "--disable-pip-version-check"]
 OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation"]
-ALONE = ["unshare", "-n", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]  # a network of loopback only
+LOOPBACK_ONLY = ["unshare", "-n", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+STRACE = ["strace", "-f", "-qq", "--seccomp-bpf", "-e", "trace=connect,bind,sendto,sendmmsg", "-o", "trace"]
 
 
 def call(*arguments, **options):
@@ -36,27 +37,29 @@ def installs(tmp_path_factory):
     for step in ("init", "add .", "-c user.name=test -c user.email= -c commit.gpgsign=false commit -m source"):
         call("git", *step.split(), cwd=source)
     call(*PIP, "wheel", *OFFLINE, "--wheel-dir", folder, source)
-    for name, origin in (("wheel", *folder.glob("*.whl")), ("git", f"git+{source.as_uri()}")):
-        call(*PIP, "install", *OFFLINE, "--target", folder / name, origin)
+    (wheel,) = folder.glob("*.whl")
+    call(*PIP, "install", *OFFLINE, "--target", folder / "wheel", wheel)
+    call(*PIP, "install", *OFFLINE, "--target", folder / "git", f"git+{source.as_uri()}")
     return folder
 
 
 @pytest.fixture(scope="module")
 def installed_run(installs, photos):
     """Every stage from the wheel, under strace where a network namespace can be had."""
-    traced = all(map(shutil.which, ("strace", "unshare", "ip"))) and not subprocess.run([*ALONE, "true"]).returncode
-    strace = ["strace", "-f", "-qq", "--seccomp-bpf", "-e", "trace=connect,bind,sendto,sendmmsg", "-o", "trace"]
+    has_tools = all(map(shutil.which, ("strace", "unshare", "ip")))
+    can_trace = has_tools and subprocess.run([*LOOPBACK_ONLY, "true"]).returncode == 0
+    tracer = [*LOOPBACK_ONLY, *STRACE] if can_trace else []
     (installs / "tiny.yaml").write_text(yaml.safe_dump(asdict(TINY)))
     options = {"cwd": installs, "env": os.environ | {"PYTHONPATH": str(installs / "wheel")}}
     assert str(installs) in call(sys.executable, "-c", "import raymorph; print(raymorph)", **options).stdout
     command = [installs / "wheel/bin/raymorph", "run", photos, "ws", "--config", "tiny.yaml"]
-    return call(*(ALONE + strace if traced else []), *command, **options)
+    return call(*tracer, *command, **options)
 
 
 def test_the_wheel_and_the_git_url_both_install_the_whole_package(installs):
     def files(root):
-        found = (path for path in (root / "raymorph").rglob("*.*") if "__pycache__" not in path.parts)
-        return {path.relative_to(root): path.read_bytes() for path in found}
+        paths = (path for path in (root / "raymorph").rglob("*.*") if "__pycache__" not in path.parts)
+        return {path.relative_to(root): path.read_bytes() for path in paths}
 
     assert files(installs / "wheel") == files(installs / "git") == files(CHECKOUT)
 

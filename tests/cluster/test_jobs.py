@@ -19,7 +19,7 @@ CHECKOUT = Path(__file__).parent.parent.parent
 
 @pytest.fixture(scope="module")
 def head(environment, tmp_path_factory):
-    """The folder that it was started in."""
+    """Starts a Ray head, and gives the folder that it runs in."""
     with socket.socket() as probe:
         if probe.connect_ex(("127.0.0.1", 6379)) == 0 or probe.connect_ex(("127.0.0.1", 8265)) == 0:
             pytest.skip("needs Ray's ports 6379 and 8265 to be free")
@@ -37,7 +37,8 @@ def head(environment, tmp_path_factory):
 
 def test_with_a_working_dir_and_a_yaml_file_the_results_outlast_the_job(head, start, environment, finished, tmp_path):
     lasting = shutil.copytree(finished, Path(environment["HOME"], "raymorph-workspaces/mine"))
-    shutil.copytree(CHECKOUT / "jobs", (client := tmp_path / "client") / "jobs")
+    client = tmp_path / "client"
+    shutil.copytree(CHECKOUT / "jobs", client / "jobs")
     settings = {"workspace": "mine", "generate": asdict(replace(TINY.generate, morph_passes=1))}
     (client / "mine.yaml").write_text(yaml.safe_dump(settings))
     submit = "ray job submit --address http://127.0.0.1:8265 --working-dir . -- python jobs/generate.py"
@@ -46,7 +47,7 @@ def test_with_a_working_dir_and_a_yaml_file_the_results_outlast_the_job(head, st
 
 
 def test_the_bare_training_job_prepares_the_sample_faces_and_trains_the_demo_preset(head, start):
-    """It is stopped once it trains: the whole takes minutes."""
+    """The job is stopped once it has begun to train, as the whole training takes minutes."""
     job = start("ray", "job", "submit", "jobs/train.py", cwd=head)
     job.until(lambda: list(head.glob("demo/models/wali/tensorboard/events*")))
     record = json.loads((head / "demo/models/wali/training.json").read_text())

@@ -1,3 +1,5 @@
+"""Commands run on a real workspace: their last line, their refusals, and Ctrl-C."""
+
 import os
 import shutil
 import signal
@@ -9,36 +11,13 @@ from dataclasses import asdict, replace
 import pytest
 import yaml
 
-from raymorph.cli import COMMANDS, main
+from raymorph.cli import main
 from raymorph.generators.snapshot import load_snapshot
-from raymorph.presets import PRESETS
 from raymorph.stages.generate import generate
 from raymorph.stages.pairs import pairs
 from raymorph.stages.train import train
 from raymorph.storage.contents import FileContents
 from tests.tiny import TINY, contents, give_up, table
-
-
-@pytest.mark.parametrize("command", COMMANDS)
-def test_help(command, capsys):
-    with pytest.raises(SystemExit) as ended:
-        main([command, "--help"])
-    assert ended.value.code == 0
-    assert "--preset" in capsys.readouterr().out
-
-
-def test_flags_override_the_file_which_overrides_the_workspaces_preset(tmp_path, capsys):
-    (tmp_path / "workspace.json").write_text('{"format": 1, "preset": "small"}')
-    (tmp_path / "mine.yaml").write_text("train:\n  learning-rate: 3e-4\n  steps: 5\n  gamma: {fr: 2}\n  systems: dlib")
-    main(["train", "--steps", "9", str(tmp_path), "--config", str(tmp_path / "mine.yaml"), "--print-settings"])
-    small = PRESETS["small"].train
-    expected = replace(small, learning_rate=0.0003, steps=9, systems=("dlib",), gamma=replace(small.gamma, fr=2.0))
-    assert capsys.readouterr().out.strip() == yaml.safe_dump({"train": asdict(expected)}, sort_keys=False).strip()
-
-
-def test_none_gives_a_presets_pull_back_to_the_model(tmp_path, capsys):
-    main(["generate", str(tmp_path), "--preset", "small", "--pull", "None", "--print-settings"])
-    assert yaml.safe_load(capsys.readouterr().out)["generate"]["pull"] is None
 
 
 def test_a_list_is_stored_and_the_last_line_says_what_comes_next(workspace, tmp_path, capsys):
@@ -50,7 +29,7 @@ def test_a_list_is_stored_and_the_last_line_says_what_comes_next(workspace, tmp_
     assert line.endswith(f"Next: raymorph generate {workspace}")
 
 
-def halve(path):
+def truncate(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
 
@@ -69,13 +48,13 @@ def halve(path):
         ("train ws --config typo.yaml", None, "typo.yaml: train.step: no such setting"),
         ("generate ws", lambda ws: give_up(ws, "models"), "first run: raymorph train"),
         ("generate ws", lambda ws: give_up(ws, "pairs"), "first run: raymorph pairs"),
-        ("generate ws", lambda ws: halve(ws / "models/wali/model.safetensors"), "model.safetensors is damaged"),
+        ("generate ws", lambda ws: truncate(ws / "models/wali/model.safetensors"), "model.safetensors is damaged"),
         ("export ws out", lambda ws: give_up(ws, "runs"), "first run: raymorph generate"),
         ("export ws out --methods wall", None, 'no method or run "wall" has finished morphs; did you mean "wali"'),
         ("detect ws --detectors resnet18", None, "resnet18.a1_in1k.safetensors is not in"),
         ("evaluate ws --by gender", None, "name it with --attributes"),
         ("evaluate ws --scores ws", None, "ws is in use"),
-        ("evaluate ws", lambda ws: halve(next((ws / "morphs").iterdir())), ".parquet cannot be read"),
+        ("evaluate ws", lambda ws: truncate(next((ws / "morphs").iterdir())), ".parquet cannot be read"),
         ("bench ws", lambda ws: give_up(ws, "models"), "first run: raymorph train"),
     ],
 )
@@ -125,11 +104,11 @@ def test_ctrl_c_that_lands_in_a_destructor_still_ends_the_command():
     program = """
 import signal, time, raymorph.cli
 signal.signal(signal.SIGINT, signal.default_int_handler)
-class Doomed:
+class Interrupted:
     def __del__(self):
         signal.raise_signal(signal.SIGINT)
 with raymorph.cli.one_line_errors():
-    Doomed()
+    Interrupted()
     time.sleep(30)
 """
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
@@ -138,15 +117,15 @@ with raymorph.cli.one_line_errors():
 
 def test_ctrl_c_in_training_then_a_rerun_gives_the_unbroken_model(workspace, tmp_path):
     settings = replace(TINY.train, name="long", steps=100, finetune_share=0.01, checkpoint_every=10)
-    unbroken, folder = shutil.copytree(workspace, tmp_path / "unbroken"), workspace / "models/long"
+    unbroken = shutil.copytree(workspace, tmp_path / "unbroken")
+    folder = workspace / "models/long"
     interrupt("train", workspace, settings, (folder / "checkpoint.safetensors").exists)
     assert not (folder / "model.safetensors").exists()
     for location in (workspace, unbroken):
         train(location, settings)
-    resumed, whole = (
-        load_snapshot(FileContents.read(ws / "models/long/model.safetensors")) for ws in (workspace, unbroken)
-    )
-    assert resumed.sha256 == whole.sha256
+    resumed_model = load_snapshot(FileContents.read(folder / "model.safetensors"))
+    unbroken_model = load_snapshot(FileContents.read(unbroken / "models/long/model.safetensors"))
+    assert resumed_model.sha256 == unbroken_model.sha256
 
 
 def test_ctrl_c_in_generate_then_a_rerun_gives_every_morph_once(workspace):

@@ -1,0 +1,143 @@
+"""The settings that a command runs with. Flags override the YAML file, which overrides the workspace's or a preset's.
+
+This module imports torch and pyarrow, so the rest of the package imports it late.
+"""
+
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from typing import Any, get_type_hints
+
+import yaml
+
+from raymorph.cli.commands import WORKSPACE
+from raymorph.cli.flags import CONFIG, PRESET
+from raymorph.cli.parsing import CommandLine
+from raymorph.cli.syntax import Syntax
+from raymorph.errors import Damaged, UserError
+from raymorph.presets import DEFAULT_PRESET, PRESETS, Preset
+from raymorph.storage.paths import to_path
+from raymorph.validation import check_value, read_yaml, validated
+from raymorph.workspace.workspace import Workspace, default_settings
+
+
+@dataclass(frozen=True)
+class ConfigHeader:
+    """What a YAML file may hold besides settings. Only a job takes its positional arguments from there."""
+
+    preset: str | None = None
+    workspace: str | None = None
+    photos: str | None = None
+    out: str | None = None
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    """The content of the `--config` file. It is empty if there is no such file."""
+
+    header: ConfigHeader
+    sections: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """The settings before any flag changes them."""
+
+    preset: str
+    """The name of the preset that they began as."""
+    settings: Preset
+
+
+def read_config(line: CommandLine) -> ConfigFile:
+    """Reads the YAML file that the command line names."""
+    location = line.values.get(CONFIG)
+    if not location:
+        return ConfigFile(ConfigHeader(), sections={})
+    content = read_yaml(to_path(location))
+    header_keys = {field.name for field in fields(ConfigHeader)}
+    header = validated(ConfigHeader, {key: content[key] for key in content if key in header_keys}, location)
+    if header.preset not in (None, *PRESETS):
+        raise UserError(f'{location}: no preset "{header.preset}"; use one of {", ".join(PRESETS)}')
+    return ConfigFile(header, sections={key: content[key] for key in content if key not in header_keys})
+
+
+def read_defaults(line: CommandLine) -> Defaults:
+    """The workspace's settings, or those of the preset that was asked for, changed by the YAML file."""
+    config = read_config(line)
+    preset = line.values.get(PRESET) or config.header.preset
+    if WORKSPACE.name in line.positionals:
+        preset, settings = default_settings(line.positionals[WORKSPACE.name], preset)
+    else:  # Help needs no workspace.
+        preset = preset or DEFAULT_PRESET
+        settings = PRESETS[preset]
+    if config.sections:
+        settings = validated(Preset, _merge(settings, config.sections), line.values[CONFIG])
+    return Defaults(preset, settings)
+
+
+def describe_defaults(line: CommandLine, defaults: Defaults) -> str:
+    """Whose the defaults are, in words that follow "those of"."""
+    location = line.positionals.get(WORKSPACE.name)
+    if location and _workspace_preset(location) == defaults.preset:
+        owner = f"the workspace {location} (preset {defaults.preset})"
+    else:
+        owner = f"the {defaults.preset} preset"
+    config = line.values.get(CONFIG)
+    return f"{owner}, changed by {config}" if config else owner
+
+
+def apply_flags(settings: Preset, line: CommandLine) -> Preset:
+    """The settings with the value of each flag that was given. A value outside its limits is refused."""
+    values = asdict(settings)
+    for flag in line.flags:
+        if flag.setting and flag.name in line.values:
+            *parents, name = flag.setting
+            section = values
+            for parent in parents:
+                section = section[parent]
+            section[name] = check_value(flag.annotation, line.values[flag.name], flag.name)
+    return validated(Preset, values, "settings")
+
+
+def to_yaml(settings: Preset, sections: list[str]) -> str:
+    """These sections of the settings as a file for `--config`."""
+    content = {section: _to_plain(getattr(settings, section)) for section in sections}
+    return yaml.safe_dump(content, sort_keys=False)
+
+
+def _workspace_preset(location: str) -> str | None:
+    """The preset that the workspace began with. None if there is no readable workspace."""
+    try:
+        workspace = Workspace.find(location)
+    except Damaged:
+        return None
+    return workspace.preset if workspace else None
+
+
+def _merge(settings: Any, changes: dict[str, Any]) -> dict[str, Any]:
+    """The values of a settings dataclass, with a YAML file's changes at every depth. Nothing is checked here."""
+    values = asdict(settings)
+    annotations = get_type_hints(type(settings))
+    for name, change in changes.items():
+        if name not in annotations:
+            values[name] = change  # Validation refuses it by name.
+        elif is_dataclass(annotations[name]) and isinstance(change, dict):
+            values[name] = _merge(getattr(settings, name), change)
+        elif Syntax.of(annotations[name]).is_list and _is_scalar(change) and not _is_scalar(values[name]):
+            values[name] = [change]  # `blend: 0.3` is a list of one.
+        else:
+            values[name] = change
+    return values
+
+
+def _is_scalar(value: object) -> bool:
+    return isinstance(value, str | float | int)
+
+
+def _to_plain(settings: Any) -> dict[str, Any]:
+    """A settings dataclass as nested dicts, without the short fields that are unset."""
+    values = {}
+    for field in fields(settings):
+        value = getattr(settings, field.name)
+        if value is None and field.metadata.get("short"):
+            continue
+        values[field.name] = _to_plain(value) if is_dataclass(value) else value
+    return values
