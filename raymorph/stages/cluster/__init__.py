@@ -2,100 +2,96 @@
 
 import logging
 import os
-import secrets
-import site
-import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
-from unittest.mock import DEFAULT, patch
+from contextlib import ExitStack, contextmanager
 
 import ray
-from ray._private import ray_constants
-from ray._private.node import Node
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-# Ray keeps the first token that a process sees, so every embedded cluster of this process shares one.
-_TOKEN = secrets.token_hex(32)
+from raymorph.stages.cluster import ray_patches
 
-_EMBEDDED = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "disabled",  # Opting out still sends one report.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too: the node's address is 127.0.0.1
-    "GLOO_SOCKET_IFNAME": "lo",
-    "RAY_worker_niceness": "0",
-    # These feed a dashboard, which there is none of, and take processor time from the workers.
-    "RAY_enable_metrics_collection": "0",
-    "RAY_task_events_report_interval_ms": "0",
-}
+EMBEDDED_OBJECT_STORE_BYTES = 1 << 29
+_QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
 
-_open: list[ExitStack] = []
-_embedded: list[bool] = []
+_open_blocks: list[ExitStack] = []
+"""The `shared_cluster` blocks that this process is inside, outermost first."""
+_has_embedded_cluster = False
 
 
 @contextmanager
 def shared_cluster() -> Iterator[None]:
-    """Stages called inside share one cluster. It starts when the first needs it and ends with the outermost block."""
-    with ExitStack() as stack:
-        _open.append(stack)
-        stack.callback(_open.pop)
+    """Makes the stages called inside share one cluster.
+
+    The cluster starts when the first stage needs it, and ends with the outermost block.
+    """
+    with ExitStack() as block:
+        _open_blocks.append(block)
+        block.callback(_open_blocks.pop)
         yield
 
 
 @contextmanager
 def cluster() -> Iterator[None]:
+    """Makes sure that Ray is running for a block. A connection that the caller made is used, and left open."""
     with shared_cluster():
         if not ray.is_initialized():
-            _open[0].enter_context(_connected())
+            connection = _embedded_cluster() if is_embedded() else _existing_cluster()
+            with warnings.catch_warnings(action="ignore"):
+                _open_blocks[0].enter_context(connection)
         yield
 
 
 @contextmanager
-def _connected() -> Iterator[None]:
-    quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
-    with ExitStack() as stack:
-        with warnings.catch_warnings(action="ignore"):
-            if not is_embedded():
-                stack.callback(ray.shutdown)
-                ray.init(**quiet)
-            else:
-                # Ray asks cloud metadata addresses where it runs unless it finds this file in the home folder.
-                home = stack.enter_context(tempfile.TemporaryDirectory(prefix="raymorph-"))
-                Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-                own = {"RAY_AUTH_TOKEN": _TOKEN, "PYTHONUSERBASE": site.getuserbase()}
-                stack.enter_context(patch.dict(os.environ, _EMBEDDED | own))
-                stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read at import
-                stack.callback(ray.shutdown)
-                _embedded.append(True)
-                stack.callback(_embedded.clear)
-                _schedule_as_batch(stack)
-                workers = {"env_vars": {"HOME": str(Path.home())}}
-                # No log is forwarded and no node is added, but ray.init has no switch for these two processes.
-                unneeded = patch.multiple(Node, start_log_monitor=DEFAULT, start_monitor=DEFAULT)
-                with patch.dict(os.environ, HOME=home), unneeded:
-                    ray.init(
-                        "local", include_dashboard=False, object_store_memory=1 << 29, runtime_env=workers, **quiet
-                    )
+def _existing_cluster() -> Iterator[None]:
+    """Connects to the cluster that RAY_ADDRESS names, which is left as its owner set it up."""
+    try:
+        ray.init(**_QUIET)
         yield
+    finally:
+        ray.shutdown()
 
 
-def _schedule_as_batch(stack: ExitStack) -> None:
-    """Ray's helpers wake two thousand times a second. In Linux's batch class they wait for a worker's turn to end."""
-    with suppress(AttributeError, OSError):
-        if os.sched_getscheduler(0) == os.SCHED_OTHER:
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-            stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+@contextmanager
+def _embedded_cluster() -> Iterator[None]:
+    """Runs a cluster that talks to nothing outside this machine. The environment is restored when it ends."""
+    global _has_embedded_cluster
+    with (
+        ray_patches.stand_in_home() as home,
+        ray_patches.loopback_only(),
+        ray_patches.no_usage_reports(),
+        ray_patches.no_dashboard_metrics(),
+        ray_patches.normal_worker_priority(),
+        ray_patches.batch_scheduling(),
+    ):
+        try:
+            _has_embedded_cluster = True
+            with ray_patches.no_metadata_probe(home) as runtime_env, ray_patches.no_monitor_processes():
+                ray.init(
+                    "local",
+                    include_dashboard=False,
+                    object_store_memory=EMBEDDED_OBJECT_STORE_BYTES,
+                    runtime_env=runtime_env,
+                    **_QUIET,
+                )
+            yield
+        finally:
+            _has_embedded_cluster = False
+            ray.shutdown()
 
 
 def is_embedded() -> bool:
     """Whether the cluster is, or would be, one that raymorph starts."""
-    return bool(_embedded) if ray.is_initialized() else os.environ.get("RAY_ADDRESS", "local") == "local"
+    if ray.is_initialized():
+        return _has_embedded_cluster
+    return os.environ.get("RAY_ADDRESS", "local") == "local"
 
 
 def this_node() -> str:
+    """The id of the node that this process runs on."""
     return ray.get_runtime_context().get_node_id()
 
 
 def on_node(node: str) -> NodeAffinitySchedulingStrategy:
+    """The scheduling strategy that runs a task or an actor on this node and no other."""
     return NodeAffinitySchedulingStrategy(node, soft=False)

@@ -4,22 +4,19 @@ import logging
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from unittest.mock import patch
+from typing import Any, NamedTuple
 
 import ray
-from ray.train import FailureConfig, RunConfig, ScalingConfig
+from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
 from ray.train.torch import TorchConfig, TorchTrainer
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
-from ray.train.v2.api.exceptions import ControllerError, TrainingFailedError
 from ray.util.queue import Empty, Queue
 
 from raymorph.errors import UserError, first_line
-from raymorph.stages.cluster import cluster, on_node, this_node
+from raymorph.stages.cluster import cluster, on_node, ray_patches, this_node
 from raymorph.stages.cluster.pool import Pool, gpus_for, training_pool
 from raymorph.stages.progress import note, progress_bar
 from raymorph.stages.train.worker import TrainingJob, work
@@ -27,90 +24,139 @@ from raymorph.training.losses import GROUP
 from raymorph.training.vqgan_settings import Vqgan
 from raymorph.training.wali_settings import Train
 
-MOST_FRUITLESS = 4  # groups in a row that end before they pass a checkpoint
+MAX_FAILURES_WITHOUT_PROGRESS = 4  # groups in a row that end before they pass a new checkpoint
 LOCK_CHECK_SECONDS = 30
+POLL_SECONDS = 0.5
+SHOWN_LOSSES = ("critic", "pixel", "fr")
+
+
+class _GroupOutcome(NamedTuple):
+    """How one group of workers ended."""
+
+    error: BaseException | None
+    """What ended it early, if anything did."""
+    last_step: int
+    """The last step that it reported."""
 
 
 def most_workers(settings: Train | Vqgan, faces: int) -> int:
+    """The most workers that can share a training. Each needs a face of its own, and `GROUP` images of a batch."""
     return min(settings.batch // GROUP, faces)
 
 
 def fit(job: TrainingJob, check_lock: Callable[[], None]) -> None:
-    """Each group is sized to the cluster as it then is, which Ray Train's own restarts would not be."""
-    with cluster(), job.workspace.visibility_check() as check:
+    """Trains to the job's last step, and starts a new group of workers whenever one fails.
+
+    Each group is sized to the cluster as it then is, which Ray Train's own restarts would not be.
+    """
+    with cluster(), job.workspace.visibility_check() as check_visibility:
         logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-        resources = replace(job.settings, gpus_per_worker=gpus_for(job.settings))  # Lost GPUs are awaited.
-        furthest, fruitless = 0, 0
+        # Settled once, so that a training that loses its GPUs waits for them and does not go on without.
+        resources = replace(job.settings, gpus_per_worker=gpus_for(job.settings))
+        furthest_checkpoint = 0
+        failures_without_progress = 0
         while True:
             pool = training_pool(resources, most_workers(job.settings, len(job.faces)))
-            error, done = _run_group(job, pool, check, check_lock)
+            error, last_step = _run_group(job, pool, check_visibility, check_lock)
             if error is None:
                 return
-            if isinstance(error, ControllerError) and "Timeout" in type(error.controller_failure).__name__:
-                continue  # The cluster had no room for this group.
-            passed = done // job.settings.checkpoint_every
-            furthest, fruitless = max(furthest, passed), 0 if passed > furthest else fruitless + 1
-            cause = first_line(next(iter(getattr(error, "worker_failures", {}).values()), error))
-            if fruitless >= MOST_FRUITLESS:
+            if ray_patches.is_start_timeout(error):
+                continue
+
+            checkpoint = last_step // job.settings.checkpoint_every
+            if checkpoint > furthest_checkpoint:
+                furthest_checkpoint = checkpoint
+                failures_without_progress = 0
+            else:
+                failures_without_progress += 1
+            if failures_without_progress >= MAX_FAILURES_WITHOUT_PROGRESS:
                 raise UserError(
-                    f"training failed {fruitless} times between two checkpoints ({cause}); "
+                    f"training failed {failures_without_progress} times between two checkpoints ({_cause(error)}); "
                     "if memory is short, lower --batch, or if nodes are lost that often, --checkpoint-every"
                 ) from error
-            note(f"A training worker was lost ({cause}). Going on from the last checkpoint.")
+            note(f"A training worker was lost ({_cause(error)}). Going on from the last checkpoint.")
+
+
+def _cause(error: BaseException) -> str:
+    """One line on why a group failed: the first worker's error if there is one, or else the group's."""
+    worker_errors = list(getattr(error, "worker_failures", {}).values())
+    return first_line(worker_errors[0] if worker_errors else error)
 
 
 def _run_group(
-    job: TrainingJob, pool: Pool, check: Callable[[], None], check_lock: Callable[[], None]
-) -> tuple[BaseException | None, int]:
-    """What ended the group early, if anything, and the last step that it told of."""
-    news = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": on_node(this_node())})
-    resources = {"CPU": pool.cpus} | ({"GPU": pool.gpus} if pool.gpus else {})
-    # One worker needs no process group. NCCL cannot have two workers on one GPU.
-    backend = TorchConfig(backend="nccl" if pool.gpus == 1 else "gloo")
-    kind = DataParallelTrainer if pool.size == 1 else partial(TorchTrainer, torch_config=backend)
+    job: TrainingJob, pool: Pool, check_visibility: Callable[[], None], check_lock: Callable[[], None]
+) -> _GroupOutcome:
+    """Runs one group of workers until it finishes or fails, and shows its progress meanwhile."""
+    reports = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": on_node(this_node())})
+    has_ended = threading.Event()
+    failure = None
     with tempfile.TemporaryDirectory(prefix="raymorph-", ignore_cleanup_errors=True) as scratch:
-        failures = FailureConfig(max_failures=0, controller_failure_limit=0, max_preemption_failures=0)
-        trainer = kind(
-            partial(work, job, pool, check, news.put),
-            scaling_config=ScalingConfig(num_workers=pool.size, use_gpu=pool.gpus > 0, resources_per_worker=resources),
-            run_config=RunConfig(name=job.settings.name, storage_path=scratch, failure_config=failures),
-        )
-        ended, failure = threading.Event(), None
-        # Ray Train would take over Ctrl-C and exit with status 0. It still gets this thread: another that waited in it
-        # could not be stopped, and would crash the process when Ray shuts down.
-        with ThreadPoolExecutor(1) as thread, patch.object(trainer, "_register_sigint_handler"):
-            done = thread.submit(_follow, news, ended, job.steps, check_lock)
+        train_worker = partial(work, job, pool, check_visibility, reports.put)
+        trainer = _ray_trainer(train_worker, pool, job.settings.name, scratch)
+        # Ray Train gets this thread, and the progress bar another. A second thread that waited in Ray Train could not
+        # be stopped, and would crash the process when Ray shuts down.
+        with ThreadPoolExecutor(1) as thread, ray_patches.trainer_leaves_ctrl_c(trainer):
+            last_step = thread.submit(_show_progress, reports, has_ended, job.steps, check_lock)
             try:
                 trainer.fit()
             except (TrainingFailedError, ray.exceptions.RayError) as error:
                 failure = error
             finally:
-                ended.set()
-    return failure, done.result()
+                has_ended.set()
+    return _GroupOutcome(failure, last_step.result())
 
 
-def _follow(news: Queue, ended: threading.Event, steps: int, check_lock: Callable[[], None]) -> int:
-    """Shows the workers' progress, and raises their complaint if they had one. They cannot go on once it has ended."""
-    bar, problem, done, checked = None, None, 0, time.monotonic()
+def _ray_trainer(train_worker: Callable[[], None], pool: Pool, name: str, scratch: str) -> Any:
+    """A Ray Train trainer that calls `train_worker` on each worker of the pool, and never restarts one."""
+    resources: dict[str, float] = {"CPU": pool.cpus}
+    if pool.gpus:
+        resources["GPU"] = pool.gpus
+    scaling = ScalingConfig(num_workers=pool.size, use_gpu=pool.gpus > 0, resources_per_worker=resources)
+    no_restarts = FailureConfig(max_failures=0, controller_failure_limit=0, max_preemption_failures=0)
+    run_config = RunConfig(name=name, storage_path=scratch, failure_config=no_restarts)
+    if pool.size == 1:
+        return ray_patches.trainer_without_process_group(train_worker, scaling_config=scaling, run_config=run_config)
+    backend = TorchConfig(backend="nccl" if pool.gpus == 1 else "gloo")  # NCCL cannot have two workers on one GPU.
+    return TorchTrainer(train_worker, torch_config=backend, scaling_config=scaling, run_config=run_config)
+
+
+def _show_progress(reports: Queue, has_ended: threading.Event, steps: int, check_lock: Callable[[], None]) -> int:
+    """Shows the workers' progress, and returns their last step. If they reported an error, it raises the first.
+
+    It closes the queue when it ends. That also stops the workers, as their next report fails.
+    """
+    bar = None
+    errors = []
+    step = 0
     try:
-        while not (ended.is_set() and news.empty()):
-            if time.monotonic() > checked + LOCK_CHECK_SECONDS:
-                check_lock()
-                checked = time.monotonic()
-            with suppress(Empty):
-                message = news.get(timeout=0.5)
-                if isinstance(message, UserError):
-                    problem = problem or message
-                    continue
-                done, losses = message
-                if bar is None:  # Fine-tuning is slower than the steps before it.
-                    bar = progress_bar("Training", steps, "step", done, smoothing=0.1)
-                bar.set_postfix({name: losses[name] for name in ("critic", "pixel", "fr") if name in losses}, False)
-                bar.update(done - bar.n)
+        for report in _incoming(reports, has_ended, check_lock):
+            if isinstance(report, UserError):
+                errors.append(report)
+                continue
+            step, losses = report
+            if bar is None:
+                # The rate is a recent one, as fine-tuning is slower than the steps before it.
+                bar = progress_bar("Training", steps, "step", step, smoothing=0.1)
+            bar.set_postfix({name: losses[name] for name in SHOWN_LOSSES if name in losses}, refresh=False)
+            bar.update(step - bar.n)
     finally:
         if bar is not None:
             bar.close()
-        news.shutdown(force=True)
-    if problem:
-        raise problem
-    return done
+        reports.shutdown(force=True)
+    if errors:
+        raise errors[0]
+    return step
+
+
+def _incoming(reports: Queue, has_ended: threading.Event, check_lock: Callable[[], None]) -> Iterator[Any]:
+    """Yields each report until the group has ended, and checks now and then that the training's lock is still held."""
+    last_check = time.monotonic()
+    while not (has_ended.is_set() and reports.empty()):
+        if time.monotonic() > last_check + LOCK_CHECK_SECONDS:
+            check_lock()
+            last_check = time.monotonic()
+        try:
+            report = reports.get(timeout=POLL_SECONDS)
+        except Empty:
+            continue
+        yield report

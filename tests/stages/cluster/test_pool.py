@@ -2,7 +2,7 @@ import pytest
 
 from raymorph.settings import Resources
 from raymorph.stages.cluster import pool
-from raymorph.stages.cluster.pool import Pool
+from raymorph.stages.cluster.pool import NodeSize, Pool
 
 
 @pytest.mark.parametrize(
@@ -16,10 +16,11 @@ from raymorph.stages.cluster.pool import Pool
         ([], Resources(gpus_per_worker=1), Pool(1, 1, 1), Pool(1, 1, 1)),
     ],
 )
-def test_the_pool_fills_the_cluster_within_the_users_wishes(monkeypatch, nodes, resources, actors, trainers):
-    monkeypatch.setattr(pool, "_nodes", lambda: nodes)
+def test_the_pool_fills_the_cluster_within_the_users_limits(monkeypatch, nodes, resources, actors, trainers):
+    monkeypatch.setattr(pool, "_nodes", lambda: [NodeSize(cpus, gpus) for cpus, gpus in nodes])
     monkeypatch.setattr(pool, "is_embedded", lambda: False)
-    assert (pool.actor_pool(resources, shards=1000), pool.training_pool(resources, most=8)) == (actors, trainers)
+    assert pool.actor_pool(resources, shards=1000) == actors
+    assert pool.training_pool(resources, max_workers=8) == trainers
 
 
 @pytest.mark.parametrize(
@@ -32,5 +33,5 @@ def test_the_pool_fills_the_cluster_within_the_users_wishes(monkeypatch, nodes, 
     ],
 )
 def test_two_actors_share_a_gpu_unless_the_morphs_are_large_or_the_user_chose(monkeypatch, resources, size, share):
-    monkeypatch.setattr(pool, "_nodes", lambda: [(8, 1)])
+    monkeypatch.setattr(pool, "_nodes", lambda: [NodeSize(cpus=8, gpus=1)])
     assert pool.gpu_share(resources, size) == share
