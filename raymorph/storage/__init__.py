@@ -1,1 +1,1 @@
-"""Files on a local disk and on S3 alike."""
+"""Reading and writing files in one way, whether they are on a local disk or on S3."""

@@ -12,10 +12,12 @@ from raymorph.storage.paths import StoragePath
 
 @dataclass(frozen=True)
 class FileContents:
+    """A file held in memory, with the path that it was read from."""
+
     origin: StoragePath
     data: bytes = field(repr=False)
     beside: dict[str, bytes] = field(default_factory=dict, repr=False)
-    """Files that it refers to, by their paths from its folder."""
+    """The other files that this one refers to, by their paths from its folder."""
 
     @classmethod
     def read(cls, origin: StoragePath) -> "FileContents":
@@ -23,12 +25,15 @@ class FileContents:
 
     @contextmanager
     def on_disk(self) -> Iterator[Path]:
-        """A temporary copy, for libraries that want a path. Complaints about it name the original."""
+        """A temporary copy, for libraries that want a path. A `UserError` about the copy names the original."""
         with tempfile.TemporaryDirectory(prefix="raymorph-") as folder:
-            for name, data in (self.beside | {self.origin.name: self.data}).items():
-                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-                Path(folder, name).write_bytes(data)
+            data_by_name = self.beside | {self.origin.name: self.data}
+            for name, data in data_by_name.items():
+                copy = Path(folder, name)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(data)
             try:
                 yield Path(folder, self.origin.name)
             except UserError as error:
-                raise type(error)(str(error).replace(folder, str(self.origin.parent))) from None
+                message = str(error).replace(folder, str(self.origin.parent))
+                raise type(error)(message) from None

@@ -1,4 +1,4 @@
-"""Writes that are whole or absent, whenever the process is killed."""
+"""Writing files so that each is either whole or absent, whenever the process is killed."""
 
 import errno
 import json
@@ -6,7 +6,7 @@ import os
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -16,6 +16,7 @@ from raymorph.storage.s3 import S3Path
 
 # How file systems without hard links, such as exFAT and many network mounts, refuse one.
 _NO_HARD_LINKS = {errno.EPERM, errno.EACCES, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL}
+_STAGED_NAMES = f".{'[0-9a-f]' * 32}.tmp"  # a glob for the names that `_staged` gives
 
 
 @contextmanager
@@ -29,7 +30,7 @@ def explaining_disk_errors(path: StoragePath) -> Iterator[None]:
 
 @contextmanager
 def _staged(path: Path, data: bytes) -> Iterator[Path]:
-    """The data on disk beside `path`, under a name that Parquet readers ignore."""
+    """A temporary file that holds the data, beside `path` and under a hidden name that Parquet readers ignore."""
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     with explaining_disk_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -55,17 +56,20 @@ def _scratch_folder() -> Iterator[Path]:
 
 def remove_half_written(folder: Path) -> None:
     """Deletes the hidden files that killed writes left in a folder. Nobody else may be writing to it."""
-    for temporary in folder.glob(f".{'[0-9a-f]' * 32}.tmp"):
+    for temporary in folder.glob(_STAGED_NAMES):
         temporary.unlink()
 
 
 def put_once(path: StoragePath, data: bytes) -> bool:
-    """Writes the file unless it exists: the first writer wins. True means that this one certainly did."""
+    """Writes the file unless it exists, so that the first writer wins.
+
+    True means that this call wrote it. False means that another did, or on S3 that this call's reply was lost.
+    """
     if isinstance(path, S3Path):
         return path.put(data, IfNoneMatch="*")
     with _staged(path, data) as temporary:
         try:
-            path.hardlink_to(temporary)
+            path.hardlink_to(temporary)  # Unlike a rename, a link never replaces a file.
         except FileExistsError:
             return False
         except OSError as error:
@@ -79,6 +83,7 @@ def put_once(path: StoragePath, data: bytes) -> bool:
 
 
 def replace(path: StoragePath, data: bytes) -> None:
+    """Writes the file in one step, whether or not it exists."""
     if isinstance(path, S3Path):
         path.put(data)
         return
@@ -88,23 +93,28 @@ def replace(path: StoragePath, data: bytes) -> None:
 
 @contextmanager
 def writing(path: StoragePath) -> Iterator[TextIO]:
-    """For a text of any length. It waits on a disk, and replaces the file when the block ends well."""
-    with ExitStack() as stack:
-        if isinstance(path, Path):
-            temporary = stack.enter_context(_staged(path, b""))
-        else:
-            temporary = stack.enter_context(_scratch_folder()) / "text"
-        with temporary.open("w", encoding="utf-8", newline="") as file:
-            yield file
-        if isinstance(path, Path):
-            temporary.replace(path)
-        else:
-            path.upload(temporary)
+    """Opens a text file of any length for writing. It replaces the file at `path` only if the block ends well."""
+    with _local_draft(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        yield file
+
+
+@contextmanager
+def _local_draft(path: StoragePath) -> Iterator[Path]:
+    """A file on a local disk, which becomes the file at `path` if the block ends well."""
+    if isinstance(path, Path):
+        with _staged(path, b"") as draft:
+            yield draft
+            draft.replace(path)
+    else:
+        with _scratch_folder() as scratch:
+            draft = scratch / "text"
+            yield draft
+            path.upload(draft)
 
 
 @contextmanager
 def local_folder(folder: StoragePath) -> Iterator[Path]:
-    """For a library that writes to a disk only. On S3, its files are stored when the block ends."""
+    """A local folder for a library that can only write to a disk. For S3, its files are uploaded afterwards."""
     if isinstance(folder, Path):
         with explaining_disk_errors(folder):
             yield folder
@@ -116,11 +126,13 @@ def local_folder(folder: StoragePath) -> Iterator[Path]:
 
 
 def json_bytes(record: object) -> bytes:
+    """The record as a JSON file that people can read."""
     return json.dumps(record, indent=1, ensure_ascii=False).encode()
 
 
-def read_json(path: StoragePath) -> dict[str, Any]:
+def read_json(path: StoragePath, remedy: str = "restore it from a copy") -> dict[str, Any]:
+    """The content of a JSON file that raymorph wrote. If it is damaged, the error advises the `remedy`."""
     try:
         return json.loads(path.read_bytes())
     except ValueError:
-        raise Damaged(f"{path} is damaged; restore it from a copy") from None
+        raise Damaged(f"{path} is damaged; {remedy}") from None

@@ -6,35 +6,39 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from filelock import FileLock, Timeout
 
 from raymorph.storage.files import explaining_disk_errors
 from raymorph.storage.paths import StoragePath
-from raymorph.storage.s3 import FIRST_PATIENCE, S3Path, StorageError
+from raymorph.storage.s3 import LONG_TIMEOUT, SHORT_TIMEOUT, S3Path, StorageError
 
-BEAT = 3.0  # seconds between a holder's renewals
-POLL = 1.0
+RENEW_SECONDS = 3.0
+POLL_SECONDS = 1.0
 SILENT_POLLS = 20
-"""A lease that is unchanged for this many looks has lost its holder. Looks are counted, not timed, so that neither
+"""A lease that is unchanged for this many polls has lost its holder. Polls are counted, not timed, so that neither
 an outage nor another machine's clock can end it."""
 
 
 class Lock(Protocol):
+    """A lock that all commands share, on whichever machine they run."""
+
     def acquire(self, busy: Callable[[], None]) -> None:
         """Waits for the lock. If a living command holds it, `busy` is called once, and may raise."""
 
-    def is_held(self) -> bool: ...
+    def is_held(self) -> bool:
+        """Whether this command, having acquired the lock, still has it."""
 
     def release(self) -> None: ...
 
 
 def lock_at(path: StoragePath) -> Lock:
-    return _Lease(path) if isinstance(path, S3Path) else _Local(path)
+    """The lock that is kept in this file."""
+    return _Lease(path) if isinstance(path, S3Path) else _LocalLock(path)
 
 
-class _Local:
+class _LocalLock:
     """A file lock, which ends with its process."""
 
     def __init__(self, path: Path) -> None:
@@ -56,53 +60,71 @@ class _Local:
         self.lock.release()
 
 
+class _LeaseState(NamedTuple):
+    is_ours: bool
+    etag: str | None
+    """The version of the lease's object, or None if there is no such object."""
+
+
 class _Lease:
-    """An object that its holder keeps rewriting, always on condition that nobody else has."""
+    """An S3 object that its holder keeps rewriting, always on condition that nobody else has."""
 
     def __init__(self, path: S3Path) -> None:
-        self.path, self.holder, self.ended = path, uuid.uuid4().hex.encode(), threading.Event()
-        self.renewing = threading.Thread(target=self._renew, daemon=True)
+        self.path = path
+        self.holder_id = uuid.uuid4().hex.encode()
+        self.is_released = threading.Event()
+        self.renewal_thread = threading.Thread(target=self._keep_renewing, daemon=True)
 
     def acquire(self, busy: Callable[[], None]) -> None:
-        last, silent, told = None, 0, False
+        last_etag = None
+        silent_polls = 0
+        has_called_busy = False
         while True:
-            mine, version = self._look()
-            if mine:
-                return self.renewing.start()
-            if version is None or (version == last and silent >= SILENT_POLLS):
-                self._write(version)
+            is_ours, etag = self._read()
+            if is_ours:
+                self.renewal_thread.start()
+                return
+            is_abandoned = etag == last_etag and silent_polls >= SILENT_POLLS
+            if etag is None or is_abandoned:
+                self._write_over(etag)  # The next read tells whether this write won.
                 continue
-            if last not in (None, version) and not told:
+            was_renewed = last_etag is not None and etag != last_etag
+            if was_renewed and not has_called_busy:
                 busy()
-                told = True
-            last, silent = version, silent + 1 if version == last else 0
-            time.sleep(POLL)
+                has_called_busy = True
+            silent_polls = silent_polls + 1 if etag == last_etag else 0
+            last_etag = etag
+            time.sleep(POLL_SECONDS)
 
     def is_held(self) -> bool:
-        return self._look()[0]
+        return self._read().is_ours
 
     def release(self) -> None:
-        self.ended.set()
-        self.renewing.join(FIRST_PATIENCE)
-        with suppress(StorageError):  # Left behind, it runs out by itself.
-            if not self.renewing.is_alive() and self._look(FIRST_PATIENCE)[0]:
-                self.path.unlink(patience=FIRST_PATIENCE)
+        self.is_released.set()
+        self.renewal_thread.join(SHORT_TIMEOUT)
+        with suppress(StorageError):  # A lease that is left behind runs out by itself.
+            if not self.renewal_thread.is_alive() and self._read(SHORT_TIMEOUT).is_ours:
+                self.path.unlink(timeout=SHORT_TIMEOUT)
 
-    def _renew(self) -> None:
-        while not self.ended.wait(BEAT):
+    def _keep_renewing(self) -> None:
+        while not self.is_released.wait(RENEW_SECONDS):
             with suppress(StorageError):
-                mine, version = self._look()
-                if not mine:
+                is_ours, etag = self._read()
+                if not is_ours:
                     return
-                self._write(version)
+                self._write_over(etag)
 
-    def _look(self, *patience: float) -> tuple[bool, str | None]:
+    def _read(self, timeout: float = LONG_TIMEOUT) -> _LeaseState:
         try:
-            content, version = self.path.read_version(*patience)
+            content, etag = self.path.read_version(timeout)
         except FileNotFoundError:
-            return False, None
-        return content.startswith(self.holder), version
+            return _LeaseState(is_ours=False, etag=None)
+        return _LeaseState(content.startswith(self.holder_id), etag)
 
-    def _write(self, over: str | None) -> None:
-        content = self.holder + uuid.uuid4().hex.encode()
-        self.path.put(content, **({"IfMatch": over} if over else {"IfNoneMatch": "*"}))
+    def _write_over(self, etag: str | None) -> None:
+        """Writes the lease if it still has this version. A random ending gives each write a version of its own."""
+        content = self.holder_id + uuid.uuid4().hex.encode()
+        if etag:
+            self.path.put(content, IfMatch=etag)
+        else:
+            self.path.put(content, IfNoneMatch="*")

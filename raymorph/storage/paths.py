@@ -13,59 +13,74 @@ from raymorph.storage.s3 import S3Path
 
 StoragePath = Path | S3Path
 Location = str | StoragePath
+"""A file or folder as a user names it."""
 
-A = TypeVar("A")
-B = TypeVar("B")
-THREADS = 8
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+READ_THREADS = 8
+
+# For s3 one slash will do: pathlib turns s3://bucket into s3:/bucket, which must not become a local folder.
+_URL = re.compile(r"(?P<scheme>s3(?=:/)|\w+(?=://)):/+(?P<bucket>[^/]*)/?(?P<key>.*)", re.IGNORECASE | re.DOTALL)
 
 
 def to_path(location: Location) -> StoragePath:
-    """Absolute, so that it means the same in every process."""
+    """The location as an absolute path, which means the same in every process. A bucket is checked for access."""
     if isinstance(location, S3Path):
         return location
-    # pathlib turns s3://bucket into s3:/bucket, which must not become a local folder.
-    if not (url := re.match(r"(s3(?=:/)|\w+(?=://)):/+([^/]*)/?(.*)", str(location), re.IGNORECASE | re.DOTALL)):
+    url = _URL.match(str(location))
+    if not url:
         return Path(location).expanduser().resolve()
-    scheme, bucket, key = url.groups()
     # These messages do not repeat the URL, as it may hold a secret.
-    if scheme.lower() != "s3":
-        raise UserError(f"a {scheme}:// URL cannot be used; give a local path or s3://BUCKET/PREFIX")
-    if not re.fullmatch(r"[\w.-]+", bucket) or re.search(r"\?.*=", key):
+    if url["scheme"].lower() != "s3":
+        raise UserError(f"a {url['scheme']}:// URL cannot be used; give a local path or s3://BUCKET/PREFIX")
+    is_bucket_name = re.fullmatch(r"[\w.-]+", url["bucket"])
+    has_query = re.search(r"\?.*=", url["key"])
+    if not is_bucket_name or has_query:
         raise UserError("an S3 URL is s3://BUCKET/PREFIX and no more; credentials and endpoint go in the AWS settings")
-    path = S3Path(bucket, "/".join(filter(None, key.split("/"))))
-    path.reach()
+    key = "/".join(name for name in url["key"].split("/") if name)
+    path = S3Path(url["bucket"], key)
+    path.check_access()
     return path
 
 
 def list_files(folder: StoragePath, prefix: str = "", deep: bool = False) -> list[str]:
-    """The sorted paths, within a folder, of the files that begin with `prefix`. Hidden files are left out."""
-    return sorted(_names(folder, prefix, deep))
+    """The sorted paths, within a folder, of the files that begin with `prefix`. Hidden files are left out.
+
+    With `deep`, the files of its subfolders are included.
+    """
+    return sorted(_visible_files(folder, prefix, deep))
 
 
 def is_empty(folder: StoragePath) -> bool:
-    """Whether it is free to write in: no file, and none below it."""
-    return not (folder.is_file() or any(_names(folder, "", deep=True)))
+    """Whether a folder is free to write in: it is no file itself, and has no visible file below it."""
+    return not (folder.is_file() or any(_visible_files(folder, "", deep=True)))
 
 
-def _names(folder: StoragePath, prefix: str, deep: bool) -> Iterator[str]:
-    if isinstance(folder, S3Path):
-        found: Iterable[str] = folder.names(prefix, deep)
-    elif deep:
-        found = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
-    else:
-        found = (entry.name for entry in os.scandir(folder) if not entry.is_dir()) if folder.is_dir() else ()
-    return (name for name in found if name.startswith(prefix) and "/." not in f"/{name}")
+def _visible_files(folder: StoragePath, prefix: str, deep: bool) -> Iterator[str]:
+    names = folder.file_names(prefix, deep) if isinstance(folder, S3Path) else _local_files(folder, deep)
+    for name in names:
+        is_hidden = name.startswith(".") or "/." in name
+        if name.startswith(prefix) and not is_hidden:
+            yield name
 
 
-def map_in_threads(read: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
-    """`map` with a few reads under way at once, as each waits on storage. Only those few results are held."""
-    pool, waiting = ThreadPoolExecutor(THREADS), deque[Future[B]]()
+def _local_files(folder: Path, deep: bool) -> Iterator[str]:
+    if deep:
+        yield from (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    elif folder.is_dir():
+        yield from (entry.name for entry in os.scandir(folder) if not entry.is_dir())
+
+
+def map_in_threads(read: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, with a few reads under way at once, as each waits on storage. Only those few results are held."""
+    threads = ThreadPoolExecutor(READ_THREADS)
+    pending: deque[Future[Result]] = deque()
     try:
         for item in items:
-            waiting.append(pool.submit(read, item))
-            if len(waiting) == THREADS:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+            pending.append(threads.submit(read, item))
+            if len(pending) == READ_THREADS:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        threads.shutdown(wait=False, cancel_futures=True)

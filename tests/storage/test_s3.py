@@ -21,13 +21,18 @@ def folder(request, tmp_path):
 
 
 def test_of_many_writers_at_once_one_wins(folder):
-    won = {}
-    write = lambda n: won.update({n: files.put_once(folder / "part", b"%d" % n)})  # noqa: E731
-    writers = [threading.Thread(target=write, args=[n]) for n in range(8)]
-    for step in ("start", "join"):
-        for writer in writers:
-            getattr(writer, step)()
-    assert [b"%d" % n for n in won if won[n]] == [(folder / "part").read_bytes()]
+    winners = []
+
+    def write(data):
+        if files.put_once(folder / "part", data):
+            winners.append(data)
+
+    writers = [threading.Thread(target=write, args=[b"%d" % number]) for number in range(8)]
+    for writer in writers:
+        writer.start()
+    for writer in writers:
+        writer.join()
+    assert winners == [(folder / "part").read_bytes()]
 
 
 def test_listing_is_the_same_on_a_disk_and_on_s3(folder):
@@ -39,7 +44,9 @@ def test_listing_is_the_same_on_a_disk_and_on_s3(folder):
     assert list_files(folder / "none") == []
     assert list_folder(folder).photos == [odd]
     assert (folder / odd).read_bytes() == odd.encode()
-    assert [(folder / "a").is_dir(), (folder / "a").is_file(), (folder / "ab").is_dir()] == [True, False, False]
+    assert (folder / "a").is_dir() is True
+    assert (folder / "a").is_file() is False
+    assert (folder / "ab").is_dir() is False
     with pytest.raises(FileNotFoundError):
         (folder / "none").read_bytes()
 
@@ -52,7 +59,8 @@ def test_a_listing_goes_past_its_first_page(s3):
 
 def test_a_range_of_rows_costs_a_fraction_of_the_file(s3, s3_server):
     rows = [{"face_a": os.urandom(10).hex()} for _ in range(60_000)]
-    files.replace(s3 / "pairs", data := parquet_bytes(PAIRS, rows))
+    data = parquet_bytes(PAIRS, rows)
+    files.replace(s3 / "pairs", data)
     before = s3_server.bytes_sent()
     assert read_range(s3 / "pairs", ["face_a"], 8000, 8400).to_pylist() == rows[8000:8400]
     assert 0 < s3_server.bytes_sent() - before < len(data) / 4
@@ -75,18 +83,19 @@ def test_a_missing_bucket_is_named(s3):
 
 
 def test_wrong_credentials_give_one_line_that_does_not_hold_them(s3):
-    wrong = os.environ | {"AWS_SECRET_ACCESS_KEY": "hunter2"}
-    ended = subprocess.run(
-        [sys.executable, "-m", "raymorph", "verify", str(s3)], env=wrong, capture_output=True, text=True
+    environment = os.environ | {"AWS_SECRET_ACCESS_KEY": "hunter2"}
+    process = subprocess.run(
+        [sys.executable, "-m", "raymorph", "verify", str(s3)], env=environment, capture_output=True, text=True
     )
     expected = f"raymorph: {s3}: S3 answered SignatureDoesNotMatch; check the bucket and your AWS credentials\n"
-    assert (ended.returncode, ended.stderr) == (1, expected)
+    assert (process.returncode, process.stderr) == (1, expected)
 
 
 @pytest.fixture
 def quick_leases(monkeypatch):
-    for name, value in {"BEAT": 0.05, "POLL": 0.05, "SILENT_POLLS": 40}.items():
-        monkeypatch.setattr(locks, name, value)
+    monkeypatch.setattr(locks, "RENEW_SECONDS", 0.05)
+    monkeypatch.setattr(locks, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(locks, "SILENT_POLLS", 40)
 
 
 def test_the_same_work_does_not_run_twice_at_once(folder, quick_leases):
@@ -98,10 +107,11 @@ def test_the_same_work_does_not_run_twice_at_once(folder, quick_leases):
 
 
 def test_a_silent_holder_loses_its_lease_and_cannot_release_the_next(s3, quick_leases):
-    first, second = locks.lock_at(s3 / "lock"), locks.lock_at(s3 / "lock")
+    first = locks.lock_at(s3 / "lock")
+    second = locks.lock_at(s3 / "lock")
     first.acquire(pytest.fail)
-    first.ended.set()
-    first.renewing.join()
+    first.is_released.set()
+    first.renewal_thread.join()
     second.acquire(pytest.fail)
     first.release()
     assert (first.is_held(), second.is_held()) == (False, True)
