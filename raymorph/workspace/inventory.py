@@ -3,69 +3,81 @@
 A stage lists its files after it has stored them, and strikes a file off before it deletes or replaces it. So a kill
 can leave a file unlisted, which the next command mends, but never leaves a false claim. Workspaces of formats 1 and 2
 have no inventory until they are upgraded.
+
+Throughout, a `file` is a path within the workspace, and a prefix is how such paths begin: `"models/"` or `"report/1-"`.
 """
 
 import hashlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from raymorph.errors import Damaged
 from raymorph.storage import files
 from raymorph.storage.hashing import file_sha256
-from raymorph.storage.paths import list_files, map_in_threads
+from raymorph.storage.paths import StoragePath, list_files, map_in_threads
 from raymorph.workspace.records import fields_of, read_record
 from raymorph.workspace.tables import INVENTORY, SCHEMAS, parquet_bytes, read_checked
 from raymorph.workspace.workspace import INVENTORY_FILE, MARKER, Workspace
 
 TABLES = tuple(f"{table}/" for table in SCHEMAS)
+"""The prefixes of the tables' parts."""
 ADDED_TO = (*TABLES, "runs/")
-"""The folders whose files any command may list, as no change to one makes its entry untrue."""
+"""The prefixes of the files that any command may list, as no change to one of them makes its entry untrue."""
 EVERYTHING = (*ADDED_TO, MARKER, "collections/", "models/", "sweeps/", "report.html", "report/", "tables/")
+"""The prefixes of all the files that the inventory covers."""
 
 
 class Entry(NamedTuple):
     """What the inventory knows of one file."""
 
     sha256: str | None
-    """None for a table's part, which carries its own checksum."""
+    """The file's checksum, or None for a table's part, which carries its own."""
     copy: bytes | None
-    """The content of a file of settings, from which it can be restored."""
+    """The content of a JSON or YAML file, from which it can be restored."""
 
 
 def read_inventory(workspace: Workspace) -> dict[str, Entry]:
-    """The entries by their paths in the workspace."""
+    """The entry of each listed file."""
     if not workspace.is_up_to_date():
         return {}
     path = workspace.root / INVENTORY_FILE
-    if not path.is_file():
-        if workspace.part_names("faces"):
-            raise Damaged(f"{path} is missing; restore it, or run raymorph verify --repair")
-        return {}
-    rows = read_checked(path, INVENTORY, needs_checksum=True).to_pylist()
-    return {row["path"]: Entry(row["sha256"], row["copy"]) for row in rows}
+    if path.is_file():
+        return _read_entries(path)
+    if workspace.part_names("faces"):
+        raise Damaged(f"{path} is missing; restore it, or run raymorph verify --repair")
+    return {}
+
+
+def copy_of_marker(root: StoragePath) -> bytes | None:
+    """The inventory's copy of `workspace.json`, if it has one. This works when the workspace cannot be opened."""
+    path = root / INVENTORY_FILE
+    entries = _read_entries(path) if path.is_file() else {}
+    return entries[MARKER].copy if MARKER in entries else None
 
 
 def stored_files(workspace: Workspace, *prefixes: str) -> list[str]:
-    """The files that are there, of those whose paths begin with one of the prefixes."""
+    """The files under the prefixes that are there, whether or not they are listed."""
+    files_by_prefix = map_in_threads(partial(_files_under, workspace.root), prefixes)
+    return [file for prefix_files in files_by_prefix for file in prefix_files]
 
-    def under(prefix: str) -> list[str]:
-        folder, _, start = prefix.rpartition("/")
-        if not folder:
-            return [prefix] if (workspace.root / prefix).is_file() else []
-        return [f"{folder}/{name}" for name in list_files(workspace.root / folder, start, deep=True)]
 
-    return [file for found in map_in_threads(under, prefixes) for file in found]
+def _files_under(root: StoragePath, prefix: str) -> list[str]:
+    folder, _, name_prefix = prefix.rpartition("/")
+    if not folder:  # The prefix is the whole name of a file at the top.
+        return [prefix] if (root / prefix).is_file() else []
+    return [f"{folder}/{name}" for name in list_files(root / folder, name_prefix, deep=True)]
 
 
 def missing_files(workspace: Workspace, *prefixes: str) -> list[str]:
-    """The files that are listed but absent, of those whose paths begin with one of the prefixes."""
+    """The files under the prefixes that are listed but absent."""
     listed = {file for file in read_inventory(workspace) if file.startswith(prefixes)}
     return sorted(listed - set(stored_files(workspace, *prefixes)))
 
 
 def require(workspace: Workspace, *prefixes: str, ending: str | tuple[str, ...] = "") -> None:
-    """Stops a stage that would otherwise pass over a lost file."""
+    """Raises `Damaged` if a listed file under the prefixes is absent, so that no stage passes over a loss."""
     missing = [file for file in missing_files(workspace, *prefixes) if file.endswith(ending)]
     if missing:
         others = f", like {len(missing) - 1:,} more" if len(missing) > 1 else ""
@@ -76,7 +88,7 @@ def require(workspace: Workspace, *prefixes: str, ending: str | tuple[str, ...] 
 
 
 def require_intact(workspace: Workspace, prefix: str) -> None:
-    """Stops a stage that would otherwise list a damaged file anew, as if it were sound."""
+    """Raises `Damaged` if a listed file under the prefix is absent or changed, so that no stage lists it as sound."""
     require(workspace, prefix)
     for file, entry in read_inventory(workspace).items():
         if file.startswith(prefix) and file_sha256(workspace.root / file) != entry.sha256:
@@ -86,7 +98,7 @@ def require_intact(workspace: Workspace, prefix: str) -> None:
 def add_new_files(workspace: Workspace, prefixes: tuple[str, ...] = ADDED_TO) -> None:
     """Lists the files under the prefixes that are not listed yet."""
     with _editing(workspace) as entries:
-        _add(workspace, entries, prefixes)
+        _add_unlisted(workspace, entries, prefixes)
 
 
 def strike_off(workspace: Workspace, gone: Collection[str]) -> None:
@@ -100,9 +112,9 @@ def strike_off(workspace: Workspace, gone: Collection[str]) -> None:
 
 @contextmanager
 def changing(workspace: Workspace, *prefixes: str) -> Iterator[None]:
-    """For a block that may replace or delete files under the prefixes. They are listed anew when it ends well."""
+    """Lets a block replace or delete the files under the prefixes. They are listed anew if it ends well."""
     with _editing(workspace) as entries:
-        _remove(entries, prefixes)
+        _remove_under(entries, prefixes)
     yield
     list_anew(workspace, *prefixes)
 
@@ -110,57 +122,77 @@ def changing(workspace: Workspace, *prefixes: str) -> Iterator[None]:
 def list_anew(workspace: Workspace, *prefixes: str) -> None:
     """Takes the files under the prefixes as they are now, and lists any new parts of tables too."""
     with _editing(workspace) as entries:
-        _remove(entries, prefixes)
-        _add(workspace, entries, (*prefixes, *ADDED_TO))
+        _remove_under(entries, prefixes)
+        _add_unlisted(workspace, entries, (*prefixes, *ADDED_TO))
 
 
 def start_inventory(workspace: Workspace, prefixes: tuple[str, ...] = EVERYTHING) -> None:
     """Writes a new inventory of what the workspace holds now."""
     entries: dict[str, Entry] = {}
-    with workspace.exclusive("updating the inventory", wait=True, quiet=True):
-        _add(workspace, entries, prefixes)
-        _store(workspace, entries)
+    with _locked(workspace):
+        _add_unlisted(workspace, entries, prefixes)
+        _store_entries(workspace, entries)
+
+
+def _locked(workspace: Workspace) -> AbstractContextManager[object]:
+    return workspace.exclusive("updating the inventory", wait=True, quiet=True)
 
 
 @contextmanager
 def _editing(workspace: Workspace) -> Iterator[dict[str, Entry]]:
+    """Yields the entries to be changed, and stores them afterwards. For an older format the changes are dropped."""
     if not workspace.is_up_to_date():
         yield {}
         return
-    with workspace.exclusive("updating the inventory", wait=True, quiet=True):
+    with _locked(workspace):
         before = read_inventory(workspace)
         entries = dict(before)
         yield entries
         if entries != before or not (workspace.root / INVENTORY_FILE).is_file():
-            _store(workspace, entries)
+            _store_entries(workspace, entries)
 
 
-def _add(workspace: Workspace, entries: dict[str, Entry], prefixes: tuple[str, ...]) -> None:
-    def describe(file: str) -> Entry | None:
-        try:
-            if fields_of(file):
-                read_record(workspace.root / file)
-        except Damaged:  # It must not become the copy that a repair restores. verify names it all the same.
-            return None
-        data = (workspace.root / file).read_bytes()
-        is_settings = file.endswith((".json", ".yaml"))
-        return Entry(hashlib.sha256(data).hexdigest(), data if is_settings else None)
-
-    new = [file for file in stored_files(workspace, *prefixes) if file not in entries]
-    for file in new:
-        if file.startswith(TABLES) and file.endswith(".parquet"):
-            entries[file] = Entry(None, None)
-    others = [file for file in new if not file.startswith(TABLES)]
-    for file, entry in zip(others, map_in_threads(describe, others), strict=True):
-        if entry:
+def _add_unlisted(workspace: Workspace, entries: dict[str, Entry], prefixes: tuple[str, ...]) -> None:
+    unlisted = [file for file in stored_files(workspace, *prefixes) if file not in entries]
+    to_read = []
+    for file in unlisted:
+        if not file.startswith(TABLES):
+            to_read.append(file)
+        elif file.endswith(".parquet"):
+            entries[file] = Entry(sha256=None, copy=None)
+    new_entries = map_in_threads(partial(_entry_for, workspace), to_read)
+    for file, entry in zip(to_read, new_entries, strict=True):
+        if entry is not None:
             entries[file] = entry
 
 
-def _remove(entries: dict[str, Entry], prefixes: tuple[str, ...]) -> None:
-    for file in [file for file in entries if file.startswith(prefixes)]:
-        del entries[file]
+def _entry_for(workspace: Workspace, file: str) -> Entry | None:
+    """The entry for a file outside the tables, or None for a damaged record.
+
+    A damaged record must not become the copy that a repair restores. `verify` names it although it is not listed.
+    """
+    path = workspace.root / file
+    if fields_of(file):
+        try:
+            read_record(path)
+        except Damaged:
+            return None
+    data = path.read_bytes()
+    copy = data if file.endswith((".json", ".yaml")) else None
+    return Entry(hashlib.sha256(data).hexdigest(), copy)
 
 
-def _store(workspace: Workspace, entries: dict[str, Entry]) -> None:
-    rows = ({"path": file, **entry._asdict()} for file, entry in sorted(entries.items()))
+def _remove_under(entries: dict[str, Entry], prefixes: tuple[str, ...]) -> None:
+    for file in list(entries):
+        if file.startswith(prefixes):
+            del entries[file]
+
+
+def _read_entries(path: StoragePath) -> dict[str, Entry]:
+    rows = read_checked(path, INVENTORY, needs_checksum=True).to_pylist()
+    return {row["path"]: Entry(row["sha256"], row["copy"]) for row in rows}
+
+
+def _store_entries(workspace: Workspace, entries: dict[str, Entry]) -> None:
+    rows = ({"path": file, "sha256": entry.sha256, "copy": entry.copy} for file, entry in sorted(entries.items()))
     files.replace(workspace.root / INVENTORY_FILE, parquet_bytes(INVENTORY, rows))

@@ -1,6 +1,6 @@
 """Working a lost plan out again from the shards that it led to."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from raymorph.errors import Damaged
 from raymorph.workspace.pair_sets import Segment
@@ -9,34 +9,51 @@ from raymorph.workspace.tables import read_table
 from raymorph.workspace.workspace import Workspace
 
 
-def recover_plan(workspace: Workspace, stem: str, segments: list[Segment]) -> Plan | None:
-    """The plan of the shards whose names begin with `stem`, or None if their pairs or all their rows are lost too."""
-    for name in workspace.part_names("morphs", stem):
-        if stem_of(name) != stem:
+def recover_plan(workspace: Workspace, stem: str, segments: Sequence[Segment]) -> Plan | None:
+    """The plan of the shards whose names begin with `stem`, or None if their pairs or all their rows are lost too.
+
+    One readable shard is enough: its plan is the one that gives that shard exactly the morphs that it has.
+    """
+    for shard_name in workspace.part_names("morphs", stem):
+        if stem_of(shard_name) != stem:
             continue
         try:
-            rows = [row for table in ("morphs", "failures") for row in _labels(workspace, table, name)]
+            rows = _morphs_and_failures(workspace, shard_name)
         except Damaged:
             continue
-        number = int(name.removeprefix(stem))
-        for plan in _candidates(rows, number, segments):
+        morph_ids = {row["morph_id"] for row in rows}
+        shard_number = int(shard_name.removeprefix(stem))
+        for plan in _candidate_plans(rows, shard_number, segments):
             shards = plan.shards()
-            is_named_so = shard_stem(plan.run, plan.pair_set, plan.segment) == stem and number < len(shards)
-            if is_named_so and shards[number].planned(workspace).keys() == {row["morph_id"] for row in rows}:
+            has_this_shard = shard_stem(plan.run, plan.pair_set, plan.segment) == stem and shard_number < len(shards)
+            if has_this_shard and shards[shard_number].planned(workspace).keys() == morph_ids:
                 return plan
     return None
 
 
-def _labels(workspace: Workspace, table: str, shard: str) -> list[dict[str, str]]:
-    part = workspace.part(table, shard)
-    return read_table(part, ["morph_id", "run", "pair_set"]).to_pylist() if part.is_file() else []
+def _morphs_and_failures(workspace: Workspace, shard_name: str) -> list[dict[str, str]]:
+    """The morph id, run and pair set of each row that the shard still has."""
+    rows = []
+    for table in ("morphs", "failures"):
+        part = workspace.part(table, shard_name)
+        if part.is_file():
+            rows += read_table(part, ["morph_id", "run", "pair_set"]).to_pylist()
+    return rows
 
 
-def _candidates(rows: list[dict[str, str]], number: int, segments: list[Segment]) -> Iterator[Plan]:
-    """A shard is either full, or the last of its plan and holds what the full ones before it left over."""
+def _candidate_plans(rows: Sequence[dict[str, str]], shard_number: int, segments: Sequence[Segment]) -> Iterator[Plan]:
+    """The plans in which the shard with this number could have this many rows."""
+    if not rows:
+        return
+    run = rows[0]["run"]
+    pair_set = rows[0]["pair_set"]
     for segment in segments:
-        if rows and segment.name == rows[0]["pair_set"]:
-            sizes = [len(rows), (segment.count - len(rows)) // number] if number else [len(rows)]
-            for size in sizes:
-                if size > 0:
-                    yield Plan(rows[0]["run"], segment.name, segment.content, segment.count, size, segment.number)
+        if segment.name != pair_set:
+            continue
+        # The shard is either full, or the last of its plan and holds what the full ones before it left over.
+        shard_sizes = [len(rows)]
+        if shard_number > 0:
+            shard_sizes.append((segment.count - len(rows)) // shard_number)
+        for shard_size in shard_sizes:
+            if shard_size > 0:
+                yield Plan(run, pair_set, segment.content, segment.count, shard_size, segment.number)

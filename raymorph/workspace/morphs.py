@@ -1,10 +1,11 @@
-"""A shard's outcome, stored exactly once however many workers make it.
+"""A shard's morphs and failures, stored exactly once however many workers make them.
 
 The part in `morphs/` decides: it is written once, and its footer says why each absent morph failed. The part in
 `failures/` only follows from it, so no two writers can disagree about a pair.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from raymorph.errors import Damaged
@@ -15,88 +16,118 @@ from raymorph.workspace.runs import Shard
 from raymorph.workspace.tables import FAILURES, MORPHS, parquet_bytes, read_footer, read_table
 from raymorph.workspace.workspace import Workspace
 
-BY_SHARD = ("morphs", "failures", "detections", "morph_embeddings")
+SHARD_TABLES = ("morphs", "failures", "detections", "morph_embeddings")
 """The tables whose parts each belong to one shard."""
 
 
 class Tally(NamedTuple):
+    """The numbers of morphs and of failures in some shards."""
+
     morphs: int
     failures: int
     reason: str | None
-    """Of one failure."""
+    """Why one of the failures happened, as an example."""
 
 
 def commit(
     workspace: Workspace, shard: Shard, morphs: Sequence[Mapping[str, Any]], reasons: Mapping[str, str], again: bool
 ) -> None:
-    """`again` replaces a part whose failures were tried anew; `morphs` then includes the rows it had."""
-    part, data = workspace.part("morphs", shard.name), parquet_bytes(MORPHS, morphs, {"failures": reasons})
+    """Stores a shard's morphs, and the reason for each morph id that failed, unless another worker was first.
+
+    `again` replaces a shard whose failures were tried anew; `morphs` then includes the rows that it had.
+    """
+    part = workspace.part("morphs", shard.name)
+    data = parquet_bytes(MORPHS, morphs, {"failures": reasons})
     if again:
         workspace.part("failures", shard.name).unlink(missing_ok=True)  # Until it is back, the shard is unfinished.
         files.replace(part, data)
-    if again or files.put_once(part, data):
-        _store_failures(workspace, shard, shard.planned(workspace) if reasons else {}, reasons)
-    else:
-        settle_failures(workspace, shard)
+    elif not files.put_once(part, data):
+        settle_failures(workspace, shard)  # The other worker's morphs hold, so the failures must be its own too.
+        return
+    planned = shard.planned(workspace) if reasons else {}
+    _store_failures(workspace, shard, planned, reasons)
 
 
 def settle_failures(workspace: Workspace, shard: Shard) -> None:
-    """Writes the failures that follow from the stored morphs."""
-    part, planned = workspace.part("morphs", shard.name), shard.planned(workspace)
-    made, known = set(read_table(part, ["morph_id"])[0].to_pylist()), (read_footer(part)[1] or {}).get("failures", {})
-    reasons = {key: known.get(key, "the record of its failure was lost") for key in planned if key not in made}
+    """Writes the shard's part of `failures/` as it follows from its stored morphs."""
+    planned = shard.planned(workspace)
+    stored_ids = set(read_table(workspace.part("morphs", shard.name), ["morph_id"])["morph_id"].to_pylist())
+    recorded = recorded_failures(workspace, shard)
+    failed_ids = [morph_id for morph_id in planned if morph_id not in stored_ids]
+    reasons = {morph_id: recorded.get(morph_id, "the record of its failure was lost") for morph_id in failed_ids}
     _store_failures(workspace, shard, planned, reasons)
+
+
+def recorded_failures(workspace: Workspace, shard: Shard) -> dict[str, str]:
+    """The reason for each morph id that failed, as the footer of the shard's morphs has it."""
+    record = read_footer(workspace.part("morphs", shard.name)).record or {}
+    return record.get("failures", {})
 
 
 def _store_failures(
     workspace: Workspace, shard: Shard, planned: Mapping[str, tuple[str, str]], reasons: Mapping[str, str]
 ) -> None:
-    shared = {"run": shard.run, "pair_set": shard.pair_set}
-    rows = (
-        shared | {"morph_id": key, "face_a": planned[key][0], "face_b": planned[key][1], "reason": reason}
-        for key, reason in reasons.items()
-    )
+    rows = []
+    for morph_id, reason in reasons.items():
+        face_a, face_b = planned[morph_id]
+        rows.append(
+            {
+                "morph_id": morph_id,
+                "run": shard.run,
+                "pair_set": shard.pair_set,
+                "face_a": face_a,
+                "face_b": face_b,
+                "reason": reason,
+            }
+        )
     files.replace(workspace.part("failures", shard.name), parquet_bytes(FAILURES, rows))
 
 
 def finished_shards(workspace: Workspace, run: str = "") -> set[str]:
+    """The names of the shards that have both their parts, in one run or in all."""
     return set(workspace.part_names("failures", run)) & set(workspace.part_names("morphs", run))
 
 
 def tallies(workspace: Workspace, shards: Iterable[Shard]) -> list[Tally]:
-    """What each finished shard holds, checked against its plan."""
-
-    def count(shard: Shard) -> Tally:
-        morphs = read_footer(workspace.part("morphs", shard.name))[0]
-        reasons = read_table(workspace.part("failures", shard.name), ["reason"])[0]
-        if morphs + len(reasons) != len(shard):
-            raise Damaged(
-                f"the shard {shard.name} should hold {len(shard)} pairs but has {morphs} morphs and {len(reasons)} "
-                f"failures; run: raymorph verify {workspace.root} --repair"
-            )
-        return Tally(morphs, len(reasons), reasons[0].as_py() if len(reasons) else None)
-
-    return list(map_in_threads(count, shards))
+    """The tally of each finished shard, checked against its plan."""
+    return list(map_in_threads(partial(_tally, workspace), shards))
 
 
-def total(some: Sequence[Tally]) -> Tally:
-    reason = next((tally.reason for tally in some if tally.reason), None)
-    return Tally(sum(tally.morphs for tally in some), sum(tally.failures for tally in some), reason)
+def _tally(workspace: Workspace, shard: Shard) -> Tally:
+    morphs = read_footer(workspace.part("morphs", shard.name)).row_count
+    reasons = read_table(workspace.part("failures", shard.name), ["reason"])["reason"]
+    failures = len(reasons)
+    if morphs + failures != len(shard):
+        raise Damaged(
+            f"the shard {shard.name} should hold {len(shard)} pairs but has {morphs} morphs and {failures} "
+            f"failures; run: raymorph verify {workspace.root} --repair"
+        )
+    return Tally(morphs, failures, reason=reasons[0].as_py() if failures else None)
 
 
-def measured_shard(table: str, part: str) -> str:
-    """The shard that a part of `detections/` or `morph_embeddings/` belongs to."""
-    return part.partition("-")[2] if table == "morph_embeddings" else part
+def total(shard_tallies: Sequence[Tally]) -> Tally:
+    """The sum of the tallies, with the first reason that any of them has."""
+    return Tally(
+        morphs=sum(tally.morphs for tally in shard_tallies),
+        failures=sum(tally.failures for tally in shard_tallies),
+        reason=next((tally.reason for tally in shard_tallies if tally.reason), None),
+    )
+
+
+def shard_of_part(table: str, part_name: str) -> str:
+    """The name of the shard that a part of one of the `SHARD_TABLES` belongs to."""
+    if table == "morph_embeddings":  # Its parts are named KEY-SHARD, with a key for each FR system.
+        return part_name.partition("-")[2]
+    return part_name
 
 
 def forget(workspace: Workspace, shards: set[str], tables: Iterable[str]) -> None:
-    """Deletes what followed from shards that are about to be made again, as they may differ in their last bits."""
-    outdated = [
-        f"{table}/{name}.parquet"
-        for table in tables
-        for name in workspace.part_names(table)
-        if measured_shard(table, name) in shards
-    ]
+    """Deletes these tables' parts for shards that are about to be made again, as the new morphs may differ slightly."""
+    outdated = []
+    for table in tables:
+        for part_name in workspace.part_names(table):
+            if shard_of_part(table, part_name) in shards:
+                outdated.append(f"{table}/{part_name}.parquet")
     inventory.strike_off(workspace, outdated)
     for file in outdated:
         (workspace.root / file).unlink(missing_ok=True)

@@ -1,8 +1,12 @@
-"""Pair sets. Each is a row of segments, one file each; a set can gain segments, but a segment never changes."""
+"""Pair sets: named lists of the pairs of faces to morph.
+
+A set is stored as numbered segments, one file each. A set can gain segments, but a segment never changes.
+"""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
@@ -18,45 +22,59 @@ from raymorph.workspace.tables import PAIRS, parquet_bytes, read_footer, read_ta
 from raymorph.workspace.upgrade import upgrade
 from raymorph.workspace.workspace import Workspace
 
-SEGMENT_PAIRS = 65_536
+SEGMENT_PAIRS = 65_536  # the most pairs in one segment
 
 
 def segment_stem(pair_set: str, number: int) -> str:
-    return digest(pair_set) + (f"-{number:05d}" if number else "")
+    """The name of a segment's part in `pairs/`. The first segment's has no number."""
+    suffix = f"-{number:05d}" if number else ""
+    return digest(pair_set) + suffix
 
 
 def segment_part(workspace: Workspace, pair_set: str, number: int) -> StoragePath:
+    """The path of a segment's part in `pairs/`."""
     return workspace.part("pairs", segment_stem(pair_set, number))
 
 
 @dataclass(frozen=True)
 class Segment:
+    """One file of a pair set. These fields are stored, under their names, in the file's footer."""
+
     name: str
-    """Of its pair set."""
+    """The name of its pair set."""
     collection: str
     count: int
+    """The number of its pairs."""
     content: str
-    """A hash of the pairs."""
+    """A hash of its pairs."""
     chosen_by: list[dict[str, Any]]
-    """The FR systems that had a say in the choice."""
+    """The FR systems that had a say in choosing the pairs."""
     settings: dict[str, Any]
+    """The settings of the command that chose them."""
     number: int = 0
 
     def read(self, workspace: Workspace) -> pa.Table:
+        """Its pairs, as the columns `face_a`, `face_b` and `name`."""
         return read_table(segment_part(workspace, self.name, self.number), ["face_a", "face_b", "name"], whole=True)
 
     def rows(self, workspace: Workspace) -> Iterator[PairRow]:
-        return zip(*self.read(workspace).to_pydict().values(), strict=True)
+        """Its pairs, one by one."""
+        columns = self.read(workspace).to_pydict()
+        return zip(columns["face_a"], columns["face_b"], columns["name"], strict=True)
 
 
 @dataclass(frozen=True)
 class PairSet:
+    """A named list of pairs of faces from one collection."""
+
     name: str
     collection: str
     segments: Sequence[Segment] = ()
+    """The segments that are stored, in the order of their numbers."""
 
     @property
     def count(self) -> int:
+        """The number of its pairs."""
         return sum(segment.count for segment in self.segments)
 
     @property
@@ -66,85 +84,116 @@ class PairSet:
 
     @property
     def chosen_by(self) -> list[dict[str, Any]]:
+        """The FR systems that had a say in choosing any of its pairs."""
         return [system for segment in self.segments for system in segment.chosen_by]
 
     def rows(self, workspace: Workspace) -> Iterator[PairRow]:
-        return (row for segment in self.segments for row in segment.rows(workspace))
+        """Its pairs, with one segment in memory at a time."""
+        for segment in self.segments:
+            yield from segment.rows(workspace)
 
 
 def read_segment(part: StoragePath) -> Segment:
-    count, record = read_footer(part)
-    if not record or record["count"] != count or part.stem != segment_stem(record["name"], record.get("number", 0)):
+    """The segment that a part of `pairs/` holds, from the part's footer."""
+    row_count, record = read_footer(part)
+    is_as_written = (
+        record and record["count"] == row_count and part.stem == segment_stem(record["name"], record.get("number", 0))
+    )
+    if not is_as_written:
         raise Damaged(f"{part} is no part of a pair set as raymorph wrote it; see raymorph verify")
     return Segment(**record)
 
 
 def pair_sets(workspace: Workspace) -> dict[str, PairSet]:
-    return gather(map_in_threads(read_segment, workspace.parts("pairs")))
+    """The workspace's pair sets, by name."""
+    return group_segments(map_in_threads(read_segment, workspace.parts("pairs")))
 
 
-def gather(segments: Iterable[Segment]) -> dict[str, PairSet]:
-    segments = sorted(segments, key=lambda one: (one.name, one.number))
-    grouped = {name: list(own) for name, own in itertools.groupby(segments, lambda segment: segment.name)}
-    return {name: PairSet(name, own[0].collection, own) for name, own in grouped.items()}
+def group_segments(segments: Iterable[Segment]) -> dict[str, PairSet]:
+    """The pair sets that these segments make up, by name."""
+    in_order = sorted(segments, key=attrgetter("name", "number"))
+    sets = {}
+    for name, group in itertools.groupby(in_order, attrgetter("name")):
+        set_segments = list(group)
+        sets[name] = PairSet(name, set_segments[0].collection, set_segments)
+    return sets
 
 
 def chosen_pair_sets(workspace: Workspace, name: str | None) -> list[PairSet]:
+    """The pair set that the user named, or all of them if the user named none."""
     inventory.require(workspace, "pairs/")
-    known = pair_sets(workspace)
-    if not known:
+    sets = pair_sets(workspace)
+    if not sets:
         raise UserError(f"{workspace.root} has no pairs yet; first run: raymorph pairs {workspace.root}")
-    if name is not None and name not in known:
-        raise UserError(f'no pair set "{name}"{suggest(name, known) or "; there are: " + ", ".join(known)}')
-    return list(known.values()) if name is None else [known[name]]
+    if name is None:
+        return list(sets.values())
+    if name not in sets:
+        hint = suggest(name, sets) or f"; there are: {', '.join(sets)}"
+        raise UserError(f'no pair set "{name}"{hint}')
+    return [sets[name]]
 
 
 def home_for(workspace: Workspace, pairs: PairSpool, collection: str, stem: str, named: bool, add: bool) -> PairSet:
-    """The set that the pairs go into: `stem`, or unless the user `named` that, the first of stem, stem-2… that fits.
+    """The pair set, stored or new, that these pairs go into.
 
-    A set fits if it is new, or if the pairs include all of its own. With `add`, any set of the collection does.
+    Its name is `stem`. Unless the user `named` it or asked to `add` to it, stem-2, stem-3 and so on will also do.
+    A stored set of the collection is taken if the pairs include all of its own, or with `add` in any case. The largest
+    such set is preferred. Failing that, the first free name is taken.
     """
-    known, count = pair_sets(workspace), len(pairs)
-    candidates = [stem] if named or add else [stem, *(f"{stem}-{number}" for number in range(2, len(known) + 3))]
-    own = [known[name] for name in candidates if name in known and known[name].collection == collection]
-    for pair_set in sorted(own, key=lambda pair_set: -pair_set.count):
-        if add or (pair_set.count <= count and pairs.holds(pair_set.rows(workspace))):
+    sets = pair_sets(workspace)
+    names = [stem]
+    if not (named or add):
+        names += [f"{stem}-{number}" for number in range(2, len(sets) + 3)]  # enough for one to be free
+
+    candidates = [sets[name] for name in names if name in sets and sets[name].collection == collection]
+    pair_count = len(pairs)
+    for pair_set in sorted(candidates, key=attrgetter("count"), reverse=True):
+        if add or (pair_set.count <= pair_count and pairs.holds(pair_set.rows(workspace))):
             return pair_set
-    for name in candidates:
-        if name not in known:
+    for name in names:
+        if name not in sets:
             return PairSet(name, collection)
-    remedy = "pass --add to add these to it, or give them" if own else "give those of another collection"
+    remedy = "pass --add to add these to it, or give them" if candidates else "give those of another collection"
     raise UserError(f'the pair set "{stem}" already holds other pairs; {remedy} another --name')
 
 
+def extend(
+    workspace: Workspace, pair_set: PairSet, pairs: PairSpool, chosen_by: list[dict[str, Any]], settings: dict[str, Any]
+) -> int:
+    """Stores those of the pairs that the set lacks, and returns their number. They fill a lost segment's gap first."""
+    pairs.remove(pair_set.rows(workspace))
+    taken_numbers = {segment.number for segment in pair_set.segments}
+    free_numbers = (number for number in itertools.count() if number not in taken_numbers)
+    added = 0
+    for batch in pairs.batches(SEGMENT_PAIRS):
+        if not added:
+            upgrade(workspace)  # Only now is it certain that something will be stored.
+        rows = [{"face_a": face_a, "face_b": face_b, "name": name} for face_a, face_b, name in batch]
+        number = next(free_numbers)
+        segment = Segment(pair_set.name, pair_set.collection, len(rows), digest(rows), chosen_by, settings, number)
+        _check_fits_plans(workspace, segment)
+        _store_segment(workspace, segment, rows)
+        added += len(rows)
+    inventory.add_new_files(workspace)
+    return added
+
+
 def _check_fits_plans(workspace: Workspace, segment: Segment) -> None:
-    """Other pairs must not take the place of a lost segment that has been morphed."""
+    """Refuses a segment that would put other pairs in the place of lost ones that have been morphed."""
+    runs_folder = workspace.root / "runs"
     plan_name = f"/plan-{segment_stem(segment.name, segment.number)}.json"
-    for name in list_files(workspace.root / "runs", deep=True):
-        if name.endswith(plan_name) and read_record(workspace.root / "runs" / name)["content"] != segment.content:
+    for file in list_files(runs_folder, deep=True):
+        if file.endswith(plan_name) and read_record(runs_folder / file)["content"] != segment.content:
             raise UserError(
                 f'"{segment.name}" has lost pairs that were morphed, and these are others; repeat its first command, '
                 f"give these another --name, or give the set up with: raymorph verify {workspace.root} --accept-losses"
             )
 
 
-def extend(
-    workspace: Workspace, pair_set: PairSet, pairs: PairSpool, chosen_by: list[dict[str, Any]], settings: dict[str, Any]
-) -> int:
-    """Stores those of the pairs that the set lacks, and returns their number. A lost segment's place is filled."""
-    pairs.remove(pair_set.rows(workspace))
-    taken, added = {segment.number for segment in pair_set.segments}, 0
-    free = (number for number in itertools.count() if number not in taken)
-    for batch, number in zip(pairs.batches(SEGMENT_PAIRS), free, strict=False):
-        if not added:
-            upgrade(workspace)
-        rows = [{"face_a": a, "face_b": b, "name": name} for a, b, name in batch]
-        segment = Segment(pair_set.name, pair_set.collection, len(rows), digest(rows), chosen_by, settings, number)
-        table = pa.Table.from_pylist(rows).add_column(0, "pair_set", pa.repeat(pair_set.name, len(rows)))
-        part = segment_part(workspace, pair_set.name, number)
-        _check_fits_plans(workspace, segment)
-        if not put_once(part, parquet_bytes(PAIRS, table, vars(segment))) and read_segment(part) != segment:
-            raise UserError(f'another command is adding to the pair set "{pair_set.name}"; run this one again')
-        added += len(rows)
-    inventory.add_new_files(workspace)
-    return added
+def _store_segment(workspace: Workspace, segment: Segment, rows: list[dict[str, str | None]]) -> None:
+    """Stores a segment. If another command was first, that is an error unless it stored the same one."""
+    table = pa.Table.from_pylist(rows).add_column(0, "pair_set", pa.repeat(segment.name, len(rows)))
+    part = segment_part(workspace, segment.name, segment.number)
+    was_first = put_once(part, parquet_bytes(PAIRS, table, vars(segment)))
+    if not was_first and read_segment(part) != segment:
+        raise UserError(f'another command is adding to the pair set "{segment.name}"; run this one again')

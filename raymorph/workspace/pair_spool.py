@@ -5,38 +5,49 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 
 PairRow = tuple[str, str, str | None]
-"""face_a, face_b, and the user's name for the morph."""
+"""The ids of the two faces, and the user's name for the morph. It is a plain tuple, as there can be many millions."""
+
+_SET_UP = """
+    PRAGMA journal_mode = OFF;
+    PRAGMA cache_size = -32000;  -- A negative size is in KiB.
+    CREATE TABLE pairs (face_a, face_b, name, UNIQUE (face_a, face_b));
+"""
 
 
 class PairSpool:
-    """Keeps each pair once, in the order of first appearance."""
+    """A list of pairs that keeps each pair of faces once, in the order of first appearance."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database = database
-        database.executescript(
-            "PRAGMA journal_mode = OFF; PRAGMA cache_size = -32000; CREATE TABLE pairs (a, b, name, UNIQUE (a, b))"
-        )
+        database.executescript(_SET_UP)
+
+    def __len__(self) -> int:
+        (count,) = self.database.execute("SELECT count(*) FROM pairs").fetchone()
+        return count
 
     def add(self, rows: Iterable[PairRow]) -> int:
-        """Returns how many were new."""
+        """Adds the pairs, and returns how many of them were new."""
         return self.database.executemany("INSERT OR IGNORE INTO pairs VALUES (?, ?, ?)", rows).rowcount
 
     def holds(self, rows: Iterable[PairRow]) -> bool:
-        query = "SELECT 1 FROM pairs WHERE a = ? AND b = ? AND name IS ?"
+        """Whether it has each of these pairs, under the same name."""
+        query = "SELECT 1 FROM pairs WHERE face_a = ? AND face_b = ? AND name IS ?"
         return all(self.database.execute(query, row).fetchone() for row in rows)
 
     def remove(self, rows: Iterable[PairRow]) -> None:
-        self.database.executemany("DELETE FROM pairs WHERE a = ? AND b = ?", (row[:2] for row in rows))
-
-    def __len__(self) -> int:
-        return self.database.execute("SELECT count(*) FROM pairs").fetchone()[0]
+        """Removes these pairs, whatever their names."""
+        face_ids = ((face_a, face_b) for face_a, face_b, _ in rows)
+        self.database.executemany("DELETE FROM pairs WHERE face_a = ? AND face_b = ?", face_ids)
 
     def batches(self, size: int) -> Iterator[list[PairRow]]:
-        cursor = self.database.execute("SELECT a, b, name FROM pairs ORDER BY rowid")
-        return iter(lambda: cursor.fetchmany(size), [])
+        """Its pairs in order, in lists of up to `size`."""
+        cursor = self.database.execute("SELECT face_a, face_b, name FROM pairs ORDER BY rowid")
+        while batch := cursor.fetchmany(size):
+            yield batch
 
 
 @contextmanager
 def pair_spool() -> Iterator[PairSpool]:
-    with closing(sqlite3.connect("")) as database:  # a temporary file that ends with the process
+    """An empty spool, in a temporary file that is gone when the block or the process ends."""
+    with closing(sqlite3.connect("")) as database:  # SQLite's name for such a file is the empty one.
         yield PairSpool(database)

@@ -1,13 +1,15 @@
-"""The JSON files of a workspace, and what each must hold."""
+"""Records: the JSON files of a workspace, and the fields that each must hold."""
 
-import json
 from fnmatch import fnmatchcase
 from typing import Any
 
 from raymorph.errors import Damaged
+from raymorph.storage.files import read_json
 from raymorph.storage.paths import StoragePath
 
 REPAIR = "restore it, or run raymorph verify --repair"
+"""The advice that ends a message about a missing or damaged file of a workspace."""
+_MAX_FOLDER_DEPTH = 3  # of a record within its workspace
 
 FIELDS: dict[str, dict[str, type]] = {
     "collections/*.json": {"master_size": int, "detector": str, "layout": str},
@@ -41,25 +43,24 @@ def fields_of(file: str) -> dict[str, type] | None:
 
 
 def read_record(path: StoragePath, fields: dict[str, type] | None = None) -> dict[str, Any]:
-    """A record that has its `fields`. By default those are the ones that its path calls for."""
+    """Reads a record, and checks that it has these `fields`. By default they are the ones that its path calls for."""
     try:
-        record = json.loads(path.read_bytes())
+        record = read_json(path, remedy=REPAIR)
     except FileNotFoundError:
         raise Damaged(f"{path} is missing; {REPAIR}") from None
-    except ValueError:
-        raise Damaged(f"{path} is damaged; {REPAIR}") from None
-    for name, kind in (fields or _fields_at(path)).items():
-        if not isinstance(record, dict) or not isinstance(record.get(name), kind):
+    for name, expected_type in (fields or _fields_at(path)).items():
+        if not isinstance(record, dict) or not isinstance(record.get(name), expected_type):
             raise Damaged(f'{path} is damaged (it lacks "{name}"); {REPAIR}')
     return record
 
 
 def _fields_at(path: StoragePath) -> dict[str, type]:
-    """The shortest end of the path that names a kind of record decides, as the workspace may lie anywhere."""
-    end = path.name
-    for _ in range(3):
-        path = path.parent
-        end = f"{path.name}/{end}"
-        if fields := fields_of(end):
+    """The fields of the record at a full path. As the workspace may lie anywhere, ever longer endings are tried."""
+    ending = path.name
+    folder = path.parent
+    for _ in range(_MAX_FOLDER_DEPTH):
+        ending = f"{folder.name}/{ending}"
+        if fields := fields_of(ending):
             return fields
-    raise ValueError(f"{end} is no record of a workspace")
+        folder = folder.parent
+    raise ValueError(f"{ending} is no record of a workspace")

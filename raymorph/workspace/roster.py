@@ -6,6 +6,7 @@ It is stored before the faces are, so a subject keeps its split whatever happens
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
 from raymorph.errors import Damaged
 from raymorph.faces.labels import Face
@@ -19,7 +20,7 @@ from raymorph.workspace.workspace import Workspace
 
 @dataclass
 class Roster:
-    """One collection's part of `splits/`."""
+    """One collection's subjects and faces: its part of `splits/`."""
 
     collection: str
     splits: dict[str, str] = field(default_factory=dict)
@@ -28,10 +29,12 @@ class Roster:
     """Each face's subject, by face id."""
 
     def add(self, face_id: str, subject: str, split: str) -> None:
+        """Adds a face. A subject that is known already keeps its split."""
         self.splits.setdefault(subject, split)
         self.subjects[face_id] = subject
 
     def store(self, workspace: Workspace) -> None:
+        """Writes the collection's part of `splits/`, with one row for each subject."""
         face_ids = defaultdict(list)
         for face_id, subject in sorted(self.subjects.items()):
             face_ids[subject].append(face_id)
@@ -44,8 +47,10 @@ class Roster:
 
 def read_rosters(workspace: Workspace, parts: Iterable[str] | None = None) -> dict[str, Roster]:
     """The rosters by collection: all of them, or those in the named parts."""
+    if parts is None:
+        parts = workspace.part_names("splits")
     rosters: dict[str, Roster] = {}
-    for part in workspace.part_names("splits") if parts is None else parts:
+    for part in parts:
         for row in read_table(workspace.part("splits", part)).to_pylist():
             roster = rosters.setdefault(row["collection"], Roster(row["collection"]))
             roster.splits[row["subject"]] = row["split"]
@@ -60,44 +65,61 @@ def rebuild_rosters(workspace: Workspace, faces: Iterable[Face]) -> None:
     """
     rosters: dict[str, Roster] = {}
     for face in faces:
-        rosters.setdefault(face.collection, Roster(face.collection)).add(face.face_id, face.subject, face.split)
-    known = {subject for roster in rosters.values() for subject in roster.splits}
-    for subject, split in _splits_in_use(workspace):
-        if subject not in known:
-            collection = subject.partition("/")[0]
-            rosters.setdefault(collection, Roster(collection)).splits.setdefault(subject, split)
-    stored = set(workspace.part_names("splits"))
+        roster = rosters.setdefault(face.collection, Roster(face.collection))
+        roster.add(face.face_id, face.subject, face.split)
+
+    subjects_with_faces = {subject for roster in rosters.values() for subject in roster.splits}
+    for subject, split in chain(_splits_in_models(workspace), _splits_in_morphs(workspace)):
+        if subject not in subjects_with_faces:
+            collection, _, _ = subject.partition("/")
+            roster = rosters.setdefault(collection, Roster(collection))
+            roster.splits.setdefault(subject, split)
+
+    stored_parts = set(workspace.part_names("splits"))
     for collection, roster in rosters.items():
-        if digest(collection) not in stored and (roster.subjects or workspace.collection_file(collection).is_file()):
+        if digest(collection) in stored_parts:
+            continue
+        # A model that was copied from another workspace can name collections that this one never had.
+        if roster.subjects or workspace.collection_file(collection).is_file():
             roster.store(workspace)
 
 
 def give_up_lost_faces(workspace: Workspace, rosters: Mapping[str, Roster], faces: Iterable[Face]) -> int:
     """Stops expecting the faces that are missing, and returns their number. Their subjects keep their splits."""
-    present = {face.face_id for face in faces}
-    count = 0
+    stored_ids = {face.face_id for face in faces}
+    lost_count = 0
     for roster in rosters.values():
-        lost = roster.subjects.keys() - present
-        for face_id in lost:
+        lost_ids = roster.subjects.keys() - stored_ids
+        if not lost_ids:
+            continue
+        for face_id in lost_ids:
             del roster.subjects[face_id]
-        if lost:
-            roster.store(workspace)
-        count += len(lost)
-    return count
+        roster.store(workspace)
+        lost_count += len(lost_ids)
+    return lost_count
 
 
-def _splits_in_use(workspace: Workspace) -> Iterator[tuple[str, str]]:
-    """Each subject that a model trained on or a morph shows, with its split. Damaged files say nothing."""
-    for name in list_files(workspace.root / "models", deep=True):
-        if name.endswith("/training.json"):
-            try:
-                subjects = read_record(workspace.root / "models" / name)["subjects"]
-            except Damaged:
-                continue
-            yield from ((subject, "train") for subject in subjects)
-    for part in workspace.parts("morphs"):
+def _splits_in_models(workspace: Workspace) -> Iterator[tuple[str, str]]:
+    """Yields each subject that a model was trained on, with its split. Damaged records are passed over."""
+    models_folder = workspace.root / "models"
+    for file in list_files(models_folder, deep=True):
+        if not file.endswith("/training.json"):
+            continue
         try:
-            rows = read_table(part, ["subject_a", "subject_b", "split"]).to_pylist()
+            subjects = read_record(models_folder / file)["subjects"]
         except Damaged:
             continue
-        yield from ((row[side], row["split"]) for row in rows for side in ("subject_a", "subject_b"))
+        for subject in subjects:
+            yield subject, "train"
+
+
+def _splits_in_morphs(workspace: Workspace) -> Iterator[tuple[str, str]]:
+    """Yields each subject of each morph, with its split. Damaged parts are passed over."""
+    for part in workspace.parts("morphs"):
+        try:
+            morphs = read_table(part, ["subject_a", "subject_b", "split"]).to_pylist()
+        except Damaged:
+            continue
+        for morph in morphs:
+            yield morph["subject_a"], morph["split"]
+            yield morph["subject_b"], morph["split"]

@@ -1,4 +1,7 @@
-"""verify: every file there and as it was written, every planned morph exactly once, and no subject in two splits."""
+"""verify: checking a workspace, and on request repairing it or accepting its losses.
+
+In a sound workspace each file is as it was written, each planned morph is there once, and no subject is in two splits.
+"""
 
 from collections.abc import Sequence
 
@@ -15,43 +18,34 @@ from raymorph.workspace.problems import Problem, damage
 from raymorph.workspace.upgrade import upgrade
 from raymorph.workspace.workspace import Workspace
 
-SHOWN = 20  # problems
+MAX_PROBLEMS_SHOWN = 20
 
 
 def verify(location: Location, settings: Verify | None = None) -> Outcome:
-    """Names each problem on a line of its own, and then raises `UserError`."""
-    workspace = _open(location, repair=bool(settings and settings.repair))
+    """Checks a workspace. If problems remain, it names each on a line of its own and then raises `UserError`."""
+    workspace = _open(location, may_repair=settings is not None and settings.repair)
     settings = check_settings(settings or workspace.settings.verify)
     repair = Repair(workspace, settings)
     with shared_cluster():
-        if settings.accept_losses and not settings.repair:
-            accept_losses(workspace)
-        inspection = inspect(workspace, settings)
-        _show(inspection.problems)
-        if settings.repair:
-            inspection = _repair(repair, inspection)
-        if settings.accept_losses and settings.repair:  # Only what the repair could not bring back is given up.
-            accept_losses(workspace)
-            inspection = inspect(workspace, settings)
-            _show(inspection.problems)
+        inspection = _mend_and_inspect(workspace, settings, repair)
     if inspection.problems:
         raise UserError(
             f"{location} has {counted(len(inspection.problems), 'problem')}, named above; "
-            + _way_out(location, inspection.problems, settings)
+            + _next_step(location, inspection.problems, was_repaired=settings.repair)
         )
     if settings.repair:
         upgrade(workspace)
     return _outcome(location, inspection, repair)
 
 
-def _open(location: Location, repair: bool) -> Workspace:
+def _open(location: Location, may_repair: bool) -> Workspace:
+    """Opens the workspace, even one that has lost its faces. A repair first restores a damaged `workspace.json`."""
     try:
         workspace = Workspace.find(location)
     except Damaged as error:
         note(damage(error))
-        if not repair:
-            remedy = f"to repair, run: raymorph verify {location} --repair"
-            raise UserError(f"{location} has a problem, named above; {remedy}") from None
+        if not may_repair:
+            raise UserError(f"{location} has a problem, named above; {_how_to_repair(location)}") from None
         restore_marker(to_path(location))
         workspace = Workspace.find(location)
     if workspace is None:
@@ -59,11 +53,35 @@ def _open(location: Location, repair: bool) -> Workspace:
     return workspace
 
 
-def _repair(repair: Repair, inspection: Inspection) -> Inspection:
-    """Mends until nothing new turns up: a restored plan, for one, can show that morphs are missing."""
+def _mend_and_inspect(workspace: Workspace, settings: Verify, repair: Repair) -> Inspection:
+    """Repairs and accepts losses as the settings ask, and returns an inspection of the result."""
+    if settings.repair:  # The repair comes first, so that only what it cannot bring back is given up.
+        inspection = _repair_all(repair, _inspect_and_show(workspace, settings))
+        if not settings.accept_losses:
+            return inspection
+    if settings.accept_losses:
+        accept_losses(workspace)
+    return _inspect_and_show(workspace, settings)
+
+
+def _inspect_and_show(workspace: Workspace, settings: Verify) -> Inspection:
+    inspection = inspect(workspace, settings)
+    _show(inspection.problems)
+    return inspection
+
+
+def _repair_all(repair: Repair, inspection: Inspection) -> Inspection:
+    """Mends problems until no new one turns up, and returns the last inspection.
+
+    It takes several rounds because one mended problem can reveal another: a restored plan can show missing morphs.
+    """
     tried: set[object] = set()
-    while untried := [one for one in inspection.problems if one.has_remedy and _matter(one) not in tried]:
-        tried.update(map(_matter, untried))
+    while True:
+        repairable = [problem for problem in inspection.problems if problem.is_repairable]
+        untried = [problem for problem in repairable if _identity(problem) not in tried]
+        if not untried:
+            break
+        tried.update(_identity(problem) for problem in untried)
         repair.mend(untried, inspection.files)
         inspection = inspect(repair.workspace, repair.resources)
     if tried and inspection.problems:
@@ -72,32 +90,39 @@ def _repair(repair: Repair, inspection: Inspection) -> Inspection:
     return inspection
 
 
-def _matter(problem: Problem) -> object:
-    """What a problem is about. A damaged file that was moved away is the same matter when it is found missing."""
-    return problem.file, problem.unmade, problem.unplanned
+def _identity(problem: Problem) -> object:
+    """What a problem is about, whatever its text. A damaged file that was set aside is later reported as missing."""
+    return problem.file, problem.to_generate, problem.stem_without_plan
 
 
 def _show(problems: Sequence[Problem]) -> None:
-    for problem in problems[:SHOWN]:
+    for problem in problems[:MAX_PROBLEMS_SHOWN]:
         note(problem.text)
-    if len(problems) > SHOWN:
-        note(f"… and {len(problems) - SHOWN:,} more")
+    if len(problems) > MAX_PROBLEMS_SHOWN:
+        note(f"… and {len(problems) - MAX_PROBLEMS_SHOWN:,} more")
 
 
-def _way_out(location: Location, problems: Sequence[Problem], settings: Verify) -> str:
-    if not settings.repair and any(problem.has_remedy for problem in problems):
-        return f"to repair, run: raymorph verify {location} --repair"
+def _next_step(location: Location, problems: Sequence[Problem], was_repaired: bool) -> str:
+    """What the user can do about the problems that remain."""
+    if not was_repaired and any(problem.is_repairable for problem in problems):
+        return _how_to_repair(location)
     return "follow the advice there, restore the files from a copy, or give up what is lost with --accept-losses"
 
 
+def _how_to_repair(location: Location) -> str:
+    return f"to repair, run: raymorph verify {location} --repair"
+
+
 def _outcome(location: Location, inspection: Inspection, repair: Repair) -> Outcome:
+    """The closing message for a workspace with no problems left."""
     summary = (
         f"{location} is sound: {counted(len(inspection.files), 'file')} as written, "
-        f"{counted(inspection.planned_pairs, 'planned pair')} each once as a morph or a failure, and "
-        f"{counted(inspection.faces, 'face')} with no subject in two splits."
+        f"{counted(inspection.planned_pair_count, 'planned pair')} each once as a morph or a failure, and "
+        f"{counted(inspection.face_count, 'face')} with no subject in two splits."
     )
-    if repair.gone:
-        summary += f" Gone for good: {counted(len(repair.gone), 'file')}, named above."
+    if repair.gone_count:
+        summary += f" Gone for good: {counted(repair.gone_count, 'file')}, named above."
     if not repair.workspace.is_up_to_date():
         summary += " Its format has no inventory, so a lost file could go unnoticed; --repair adds one."
-    return Outcome(summary, "follow the advice above" if repair.advice else f"raymorph evaluate {location}")
+    next_step = "follow the advice above" if repair.has_given_advice else f"raymorph evaluate {location}"
+    return Outcome(summary, next_step)

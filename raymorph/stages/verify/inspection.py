@@ -1,30 +1,28 @@
-"""Reading a whole workspace to find every problem in it."""
+"""Reading a whole workspace to find every problem in it. Throughout, a `file` is a path within the workspace."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from operator import attrgetter
 
 from raymorph.errors import Damaged
 from raymorph.faces.labels import Face
 from raymorph.settings import Resources
 from raymorph.stages.cluster.shards import chunks, run_shards
-from raymorph.storage.paths import map_in_threads
+from raymorph.stages.verify.readable import readable_faces, readable_plans, readable_rosters
+from raymorph.storage.paths import StoragePath, map_in_threads
 from raymorph.workspace import inventory
 from raymorph.workspace.file_checks import check_contents, check_presence
-from raymorph.workspace.morphs import BY_SHARD, measured_shard
-from raymorph.workspace.pair_sets import PairSet, gather, read_segment
-from raymorph.workspace.problems import Problem, damage
-from raymorph.workspace.roster import Roster, read_rosters
-from raymorph.workspace.runs import Plan, Run, Shard, lacking_segments, plan_files, read_plan, stem_of, unplanned_stems
-from raymorph.workspace.table_checks import Parts, check_faces, check_pairs, check_parts
+from raymorph.workspace.morphs import SHARD_TABLES, shard_of_part
+from raymorph.workspace.pair_sets import PairSet, Segment, group_segments, read_segment
+from raymorph.workspace.problems import Problem, RunOnPairSet, damage
+from raymorph.workspace.runs import Plan, Run, Shard, lacking_segments, stem_of, unplanned_stems
+from raymorph.workspace.table_checks import PartGroup, check_faces, check_pairs, check_parts, check_splits
 from raymorph.workspace.workspace import INVENTORY_FILE, Workspace
 
-A = TypeVar("A")
-B = TypeVar("B")
-FEW_FILES = 200  # are read sooner than actors start
+MAX_PARTS_WITHOUT_RAY = 200  # So few are read sooner than Ray's actors would start.
+PARTS_PER_GROUP = 32  # for the parts that belong to no shard
 
 
 @dataclass(frozen=True)
@@ -33,11 +31,13 @@ class Inspection:
 
     problems: list[Problem]
     files: frozenset[str]
-    planned_pairs: int
-    faces: int
+    """The files that were there."""
+    planned_pair_count: int
+    face_count: int
 
 
 def inspect(workspace: Workspace, resources: Resources) -> Inspection:
+    """Runs every check on a workspace, and changes nothing."""
     problems: list[Problem] = []
     try:
         entries = inventory.read_inventory(workspace)
@@ -46,124 +46,124 @@ def inspect(workspace: Workspace, resources: Resources) -> Inspection:
         problems.append(Problem(damage(error), INVENTORY_FILE))
     stored = inventory.stored_files(workspace, *inventory.EVERYTHING)
     faces = readable_faces(workspace)
-    sets = readable_pair_sets(workspace)
+    rosters = readable_rosters(workspace)
+    pair_sets, segment_problems = _read_pair_sets(workspace)
     plans = readable_plans(workspace)
     shard_names = workspace.part_names("morphs")
-    unplanned = unplanned_stems(shard_names, plans)
+
     # A shard is compared with its plan only while the plan's pairs are there. Otherwise sound morphs would look wrong.
-    usable_plans = [plan for plan in plans if plan.has_its_pairs(sets)]
+    usable_plans = [plan for plan in plans if plan.has_its_pairs(pair_sets)]
     shards = [shard for plan in usable_plans for shard in plan.shards()]
+    part_groups, strays = _group_parts(stored, shards, unplanned_stems(shard_names, usable_plans))
 
-    problems += _check_tables(workspace, stored, shards, unplanned_stems(shard_names, usable_plans), faces, resources)
-    problems += check_contents(workspace, stored, entries)
-    problems += check_presence(workspace, stored, entries, faces)
-    problems += _check_segments(workspace)
-    problems += check_faces(faces, readable_rosters(workspace))
-    face_splits = {face.face_id: face.split for face in faces}
-    for pair_set in sets.values():
-        problems += check_pairs(workspace, pair_set, face_splits)
-    problems += _check_plans(workspace, plans, sets)
-    problems += [Problem(f"the plan of morphs/{stem}* is missing", unplanned=stem) for stem in unplanned]
-    return Inspection(_one_for_each_file(problems), frozenset(stored), sum(map(len, shards)), len(faces))
-
-
-def readable_faces(workspace: Workspace) -> list[Face]:
-    return [face for part in _readable(workspace.faces_in, workspace.part_names("faces")) for face in part]
-
-
-def readable_pair_sets(workspace: Workspace) -> dict[str, PairSet]:
-    return gather(_readable(read_segment, workspace.parts("pairs")))
-
-
-def readable_plans(workspace: Workspace) -> list[Plan]:
-    return list(_readable(read_plan, plan_files(workspace)))
-
-
-def readable_rosters(workspace: Workspace) -> dict[str, Roster]:
-    parts = _readable(lambda part: read_rosters(workspace, [part]), workspace.part_names("splits"))
-    return {collection: roster for rosters in parts for collection, roster in rosters.items()}
-
-
-def _readable(read: Callable[[A], B], items: Sequence[A]) -> Iterator[B]:
-    """What can be read. A file that cannot be is named by the check of its checksum."""
-
-    def attempt(item: A) -> B | None:
-        with suppress(Damaged):
-            return read(item)
-        return None
-
-    return (result for result in map_in_threads(attempt, items) if result is not None)
-
-
-def _one_for_each_file(problems: Sequence[Problem]) -> list[Problem]:
-    """Several checks can notice one file. The first to do so says the most."""
-    first: dict[str, Problem] = {}
-    for problem in problems:
-        first.setdefault(problem.file or problem.text, problem)
-    return list(first.values())
-
-
-def _check_tables(
-    workspace: Workspace,
-    stored: Sequence[str],
-    shards: Sequence[Shard],
-    unplanned: Sequence[str],
-    faces: Sequence[Face],
-    resources: Resources,
-) -> list[Problem]:
-    parts = [file for file in stored if file.startswith(inventory.TABLES)]
-    groups, strays = _group_parts(parts, shards, unplanned)
-    check = partial(check_parts, workspace, {face.subject: face.split for face in faces})
-    if len(parts) <= FEW_FILES:
-        found = list(map(check, groups))
-    else:
-        on_cpus = replace(resources, gpus_per_worker=0)
-        found = run_shards(workspace, lambda: lambda group, _: check(group), groups, on_cpus, "Verifying", "file")
-    problems = sorted(itertools.chain.from_iterable(found), key=lambda problem: problem.text)
+    # The order matters: of several problems with one file, the first is kept.
+    problems += _check_part_groups(workspace, part_groups, faces, resources)
     for file in strays:
         problems.append(Problem(f"{workspace.root / file} belongs to no plan or table", file, is_stray=True))
-    return problems
+    problems += check_contents(workspace, stored, entries)
+    problems += check_presence(workspace, stored, entries, faces)
+    problems += segment_problems
+    problems += check_splits(faces, rosters)
+    problems += check_faces(faces, rosters)
+    face_splits = {face.face_id: face.split for face in faces}
+    for pair_set in pair_sets.values():
+        problems += check_pairs(workspace, pair_set, face_splits)
+    problems += _check_plans(workspace, plans, pair_sets)
+    for stem in unplanned_stems(shard_names, plans):
+        problems.append(Problem(f"the plan of morphs/{stem}* is missing", stem_without_plan=stem))
+
+    return Inspection(
+        problems=_first_for_each_file(problems),
+        files=frozenset(stored),
+        planned_pair_count=sum(len(shard) for shard in shards),
+        face_count=len(faces),
+    )
+
+
+def _read_pair_sets(workspace: Workspace) -> tuple[dict[str, PairSet], list[Problem]]:
+    """The pair sets by name, and a problem for each part of `pairs/` that is no segment of one.
+
+    A part can match its checksum and still be wrong, as when it lies under another part's name.
+    """
+
+    def read(part: StoragePath) -> Segment | Problem:
+        try:
+            return read_segment(part)
+        except Damaged as error:
+            return Problem(damage(error), f"pairs/{part.name}", is_stray=True)
+
+    results = list(map_in_threads(read, workspace.parts("pairs")))
+    segments = [result for result in results if isinstance(result, Segment)]
+    problems = [result for result in results if isinstance(result, Problem)]
+    return group_segments(segments), problems
 
 
 def _group_parts(
-    parts: Sequence[str], shards: Sequence[Shard], unplanned: Sequence[str]
-) -> tuple[list[Parts], list[str]]:
-    """The groups of parts that are checked together, and the files that should not be in a table's folder."""
-    by_shard: dict[str, list[str]] = {shard.name: [] for shard in shards}
-    others: list[str] = []
+    stored: Sequence[str], shards: Sequence[Shard], stems_without_plan: Sequence[str]
+) -> tuple[list[PartGroup], list[str]]:
+    """The tables' parts in the groups that are checked together, and the files that belong in no table's folder."""
+    parts_by_shard: dict[str, list[str]] = {shard.name: [] for shard in shards}
+    other_parts: list[str] = []
     strays: list[str] = []
-    for file in parts:
+    for file in stored:
+        if not file.startswith(inventory.TABLES):
+            continue
         table, name = file.removesuffix(".parquet").split("/", 1)
         is_part = "/" not in name and file.endswith(".parquet")
-        shard = measured_shard(table, name) if table in BY_SHARD else None
-        if is_part and shard in by_shard:
-            by_shard[shard].append(file)
+        shard_name = shard_of_part(table, name) if table in SHARD_TABLES else None
+        if is_part and shard_name in parts_by_shard:
+            parts_by_shard[shard_name].append(file)
         elif name.startswith("_"):  # Parquet readers pass over these.
             continue
-        elif is_part and (shard is None or stem_of(shard) in unplanned):
-            others.append(file)
+        elif is_part and (shard_name is None or stem_of(shard_name) in stems_without_plan):
+            other_parts.append(file)
         else:
             strays.append(file)
-    return [*(Parts(by_shard[shard.name], shard) for shard in shards), *map(Parts, chunks(others, 32))], strays
+    groups = [PartGroup(parts_by_shard[shard.name], shard) for shard in shards]
+    groups += [PartGroup(files) for files in chunks(other_parts, PARTS_PER_GROUP)]
+    return groups, strays
 
 
-def _check_segments(workspace: Workspace) -> Iterator[Problem]:
-    """A part of `pairs/` can match its checksum and still lie under another part's name."""
-    for part in workspace.parts("pairs"):
-        try:
-            read_segment(part)
-        except Damaged as error:
-            yield Problem(damage(error), f"pairs/{part.name}", is_stray=True)
+def _check_part_groups(
+    workspace: Workspace, groups: Sequence[PartGroup], faces: Sequence[Face], resources: Resources
+) -> list[Problem]:
+    """Reads every part of every table, on Ray if there are many, and returns their problems in a fixed order."""
+    subject_splits = {face.subject: face.split for face in faces}
+    check_group = partial(check_parts, workspace, subject_splits)
+
+    def worker(group: PartGroup, attempt: object) -> list[Problem]:
+        return check_group(group)
+
+    if sum(len(group) for group in groups) <= MAX_PARTS_WITHOUT_RAY:
+        problems_by_group = [check_group(group) for group in groups]
+    else:
+        on_cpus = replace(resources, gpus_per_worker=0)
+        problems_by_group = run_shards(workspace, lambda: worker, groups, on_cpus, "Verifying", "file")
+    return sorted(itertools.chain.from_iterable(problems_by_group), key=attrgetter("text"))
 
 
-def _check_plans(workspace: Workspace, plans: Sequence[Plan], sets: Mapping[str, PairSet]) -> Iterator[Problem]:
-    """Each plan is for pairs that are there, and each run has been planned for the whole of its pair sets."""
-    in_order = sorted(plans, key=lambda plan: (plan.run, plan.pair_set))
-    for (run_name, set_name), grouped in itertools.groupby(in_order, lambda plan: (plan.run, plan.pair_set)):
-        run_plans = list(grouped)
-        if not all(plan.has_its_pairs(sets) for plan in run_plans):
+def _check_plans(workspace: Workspace, plans: Sequence[Plan], pair_sets: Mapping[str, PairSet]) -> Iterator[Problem]:
+    """Yields a problem for each run whose pairs are lost, or that has not been planned for all of a pair set."""
+    run_and_pair_set = attrgetter("run", "pair_set")
+    for (run_name, set_name), group in itertools.groupby(sorted(plans, key=run_and_pair_set), run_and_pair_set):
+        run_plans = list(group)
+        if not all(plan.has_its_pairs(pair_sets) for plan in run_plans):
             yield Problem(f'{run_name} morphed pairs that "{set_name}" no longer has; run its pairs command again')
             continue
-        for run in _readable(partial(Run.load, workspace), [run_name]):
-            if count := sum(segment.count for segment in lacking_segments(run, run_plans, sets[set_name].segments)):
-                yield Problem(f'{run_name} lacks {count:,} pairs of "{set_name}"', unmade=(run_name, set_name))
+        try:
+            run = Run.load(workspace, run_name)
+        except Damaged:
+            continue  # Another check names the damaged record.
+        unplanned_segments = lacking_segments(run, run_plans, pair_sets[set_name].segments)
+        pair_count = sum(segment.count for segment in unplanned_segments)
+        if pair_count:
+            text = f'{run_name} lacks {pair_count:,} pairs of "{set_name}"'
+            yield Problem(text, to_generate=RunOnPairSet(run_name, set_name))
+
+
+def _first_for_each_file(problems: Sequence[Problem]) -> list[Problem]:
+    """The problems without repeats. Several checks can notice one file, and the first to do so says the most."""
+    first_problems: dict[str, Problem] = {}
+    for problem in problems:
+        first_problems.setdefault(problem.file or problem.text, problem)
+    return list(first_problems.values())

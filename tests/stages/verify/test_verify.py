@@ -74,7 +74,7 @@ def test_the_repair_makes_the_same_morphs_again_and_deletes_nothing(workspace, m
         HARMS[harm][0](workspace)
     harmed = {data for name, data in contents(workspace).items() if name.startswith(("morphs", "faces"))}
     with monkeypatch.context() as patch, pytest.raises(UserError, match=r"4 problems.* --repair"):
-        patch.setattr("raymorph.stages.verify.inspection.FEW_FILES", 0)  # on Ray
+        patch.setattr("raymorph.stages.verify.inspection.MAX_PARTS_WITHOUT_RAY", 0)  # on Ray
         verify(workspace)
     assert "is sound" in verify(workspace, Verify(repair=True)).summary
     assert table(workspace, "morphs") == morphs
