@@ -13,11 +13,14 @@ from raymorph.stages.verify import verify
 from tests.tiny import ONE, contents
 
 REPAIR = Verify(repair=True, **ONE)
-HARMS = {"deleted": lambda path: path.unlink(), "truncated": lambda path: path.write_bytes(path.read_bytes()[:-9])}
+HARMS = {
+    "deleted": lambda path: path.unlink(),
+    "truncated": lambda path: path.write_bytes(path.read_bytes()[:-9]),
+}
 
 
 def assert_verify_names(workspace, kind, harm, capsys):
-    """Harms the first file that fits the pattern `kind`, and puts it back afterwards."""
+    """Checks that verify names the harm to the first file that matches the glob `kind`. The file is then put back."""
     path = min(workspace.glob(kind))
     written = path.read_bytes()
     HARMS[harm](path)
@@ -36,7 +39,7 @@ def repaired(source, folder, kinds, capsys):
     Both must end alike, so the advice needs following only once. Returns one of them, the commands that the repair
     advised, and whether it said that something is gone for good.
     """
-    outcomes = []
+    outcomes = {}
     for harm in HARMS:
         workspace = shutil.copytree(source, folder / harm)
         for kind in kinds:
@@ -44,8 +47,10 @@ def repaired(source, folder, kinds, capsys):
         capsys.readouterr()
         with suppress(UserError):  # It may not be sound until the advice has been followed.
             verify(workspace, REPAIR)
-        said = capsys.readouterr().err
+        messages = capsys.readouterr().err
         in_use = {name: data for name, data in contents(workspace).items() if not name.startswith("damaged/")}
-        outcomes.append((in_use, set(re.findall(r"Run your raymorph (\w+)", said)), "Gone for good" in said))
-    assert outcomes[0] == outcomes[1]
-    return workspace, *outcomes[0][1:]
+        advised_commands = set(re.findall(r"Run your raymorph (\w+)", messages))
+        is_gone = "Gone for good" in messages
+        outcomes[harm] = (in_use, advised_commands, is_gone)
+    assert outcomes["deleted"] == outcomes["truncated"]
+    return workspace, advised_commands, is_gone

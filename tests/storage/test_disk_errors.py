@@ -20,6 +20,8 @@ FULL = "the disk is full; free some space, then run the same command again"
 
 
 def failing(code):
+    """A stand-in for a system call, which fails with this errno."""
+
     def call(*_, **__):
         raise OSError(code, os.strerror(code))
 
@@ -80,13 +82,13 @@ def test_any_other_error_of_a_disk_loses_its_errno():
 def test_a_workers_full_disk_reaches_the_caller_as_one_line(tmp_path, ray_cluster):
     workspace = Workspace.create(tmp_path, "demo")
     part = workspace.part("faces", "first")
+    no_space = failing(errno.ENOSPC)
 
     def fill_disk(shard, attempt):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(os, "fsync", no_space)
             files.put_once(part, b"rows")
 
-    no_space = failing(errno.ENOSPC)
     with pytest.raises(UserError) as error:
         run_shards(workspace, lambda: fill_disk, [[0]], Resources(**ONE), "Writing", "face")
     assert str(error.value) == f"{part} cannot be written: {FULL}"

@@ -73,7 +73,8 @@ def complete(finished, tmp_path_factory):
 
 
 def test_the_kinds_cover_every_file(complete):
-    assert {complete / name for name in contents(complete)} <= {path for kind in KINDS for path in complete.glob(kind)}
+    covered = {path for kind in KINDS for path in complete.glob(kind)}
+    assert {complete / name for name in contents(complete)} <= covered
 
 
 @pytest.mark.parametrize("harm", HARMS)
@@ -94,7 +95,8 @@ def test_the_repair_and_its_advice_bring_back_the_same_splits_and_morphs(complet
         "evaluate": lambda: evaluate(workspace, TINY.evaluate),
         "detect": lambda: detect(workspace, DETECT),
     }
-    assert (advised, is_gone) == ({way} & commands.keys(), way == "never")
+    assert advised == {way} & commands.keys()
+    assert is_gone == (way == "never")
     if way in ("prepare", "pairs", "train"):
         with pytest.raises(UserError, match="named above"):
             verify(workspace)
@@ -120,7 +122,8 @@ def test_the_inventory_is_made_anew(complete, tmp_path, harm):
 
 @pytest.mark.parametrize("kind", ["pairs/*", "runs/*/plan-*", "runs/*/run.json", "morphs/*", "failures/*"])
 def test_no_stage_measures_what_is_left_after_a_loss(workspace, kind):
-    (path := min(workspace.glob(kind))).unlink()
+    path = min(workspace.glob(kind))
+    path.unlink()
     with pytest.raises(UserError, match=f"{path.name} is missing"):
         evaluate(workspace, TINY.evaluate)
 
@@ -143,8 +146,13 @@ def test_a_run_that_was_deleted_on_purpose_can_be_given_up(workspace):
 @pytest.mark.parametrize("kind", ["faces/*", "pairs/*", "morphs/*", "runs/wali-*", "models/wali", "[cfs]*/*"])
 def test_any_loss_can_be_accepted_and_nothing_more_is_deleted(workspace, kind):
     paths = sorted(workspace.glob(kind))
-    for path in paths[:1] if kind == "morphs/*" else paths:
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    if kind == "morphs/*":
+        paths = paths[:1]  # The other shard's morphs must be kept.
+    for path in paths:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
     morphs = {path.read_bytes() for path in workspace.glob("morphs/*")}
     assert "is sound" in verify(workspace, Verify(accept_losses=True, repair=kind == "[cfs]*/*")).summary
     assert morphs <= set(contents(workspace).values())
