@@ -5,6 +5,7 @@ a morph is grey if either of its photos is. In a collection that mixes grey and 
 with more grey images than the other, so a seeded choice of the other's colour images is made grey too.
 """
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -40,13 +41,13 @@ class GreyImages:
         return image_id in self.balancing or not self.photos.isdisjoint([image_id, *source_ids])
 
 
-class _Candidate(NamedTuple):
-    """An image that has a say in the balance."""
+class _CountedImage(NamedTuple):
+    """A bona fide photo or a morph, as it counts towards its label's share of grey images."""
 
+    id: str
     split: str
     collection: str
     is_morph: bool
-    id: str
     is_grey: bool
 
 
@@ -62,46 +63,52 @@ def grey_images(selection: Selection, splits: Collection[str]) -> GreyImages:
     """The grey images of these splits. It reads each of their photos once."""
     faces = [face for face in {*selection.bona_fide, *selection.sources.values()} if face.split in splits]
     grey_photos = _grey_photos(selection.workspace, faces)
-    if len(grey_photos) in (0, len(faces)):
+    is_mixed = 0 < len(grey_photos) < len(faces)
+    if not is_mixed:
         return GreyImages(grey_photos, balancing=frozenset())
 
     groups = defaultdict(list)
-    for candidate in _candidates(selection, grey_photos):
-        if candidate.split in splits:
-            groups[candidate.split, candidate.collection].append(candidate)
-    balancing = [image_id for group in groups.values() for image_id in _balancing(group, selection.framing.seed)]
+    for image in _counted_images(selection, grey_photos):
+        if image.split in splits:
+            groups[image.split, image.collection].append(image)
+    balancing: set[str] = set()
+    for group in groups.values():
+        balancing.update(_ids_to_make_grey(group, selection.framing.seed))
     return GreyImages(grey_photos, frozenset(balancing))
 
 
 def _grey_photos(workspace: Workspace, faces: Iterable[Face]) -> frozenset[str]:
+    """The ids of those faces that are grey as they are stored."""
     ids_by_part = defaultdict(list)
     for face in faces:
         ids_by_part[face.part].append(face.face_id)
 
-    def grey_in(part: str) -> list[str]:
+    def grey_ids_in(part: str) -> list[str]:
         rows = read_where(workspace.part("faces", part), ["face_id", "image"], "face_id", ids_by_part[part]).to_pylist()
         return [row["face_id"] for row in rows if colourfulness(png.open_png(row["image"])) <= GREY_TOLERANCE]
 
-    return frozenset(face_id for face_ids in map_in_threads(grey_in, ids_by_part) for face_id in face_ids)
+    return frozenset(itertools.chain.from_iterable(map_in_threads(grey_ids_in, ids_by_part)))
 
 
-def _candidates(selection: Selection, grey_photos: frozenset[str]) -> Iterator[_Candidate]:
+def _counted_images(selection: Selection, grey_photos: frozenset[str]) -> Iterator[_CountedImage]:
     for face in selection.bona_fide:
-        yield _Candidate(face.split, face.collection, False, face.face_id, face.face_id in grey_photos)
+        is_grey = face.face_id in grey_photos
+        yield _CountedImage(face.face_id, face.split, face.collection, is_morph=False, is_grey=is_grey)
     for _, _, table in selection.morphs("morph_id", "face_a", "face_b"):
         for morph in table.to_pylist():
             source = selection.sources[morph["face_a"]]
             is_grey = morph["face_a"] in grey_photos or morph["face_b"] in grey_photos
-            yield _Candidate(source.split, source.collection, True, morph["morph_id"], is_grey)
+            yield _CountedImage(morph["morph_id"], source.split, source.collection, is_morph=True, is_grey=is_grey)
 
 
-def _balancing(group: Sequence[_Candidate], seed: int) -> Iterator[str]:
+def _ids_to_make_grey(group: Sequence[_CountedImage], seed: int) -> Iterator[str]:
     """The ids of the colour images that bring each label up to the other's share of grey ones."""
     totals = Counter(image.is_morph for image in group)
-    greys = Counter(image.is_morph for image in group if image.is_grey)
-    target_share = max(greys[is_morph] / total for is_morph, total in totals.items())
+    grey_counts = Counter(image.is_morph for image in group if image.is_grey)
+    target_share = max(grey_counts[is_morph] / total for is_morph, total in totals.items())
     for is_morph, total in totals.items():
-        if lacking := round(target_share * total) - greys[is_morph]:
-            in_colour = [image.id for image in group if image.is_morph == is_morph and not image.is_grey]
-            in_colour.sort(key=lambda image_id: digest("grey", seed, image_id))
-            yield from in_colour[:lacking]
+        shortfall = round(target_share * total) - grey_counts[is_morph]
+        if shortfall:
+            colour_ids = [image.id for image in group if image.is_morph == is_morph and not image.is_grey]
+            colour_ids.sort(key=lambda image_id: digest("grey", seed, image_id))
+            yield from colour_ids[:shortfall]

@@ -1,4 +1,4 @@
-"""One detector's figures, from its scores."""
+"""One detector's curves and figures, from its scores."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raymorph.mad.protocol import BASELINE_RUNS, BONA_FIDE, CONTROL, MORPH, RECONSTRUCTION, all_but
+from raymorph.mad.protocol import BASELINE_SET, BONA_FIDE, CONTROL, MORPH, RECONSTRUCTION, all_but
 from raymorph.metrics.detection import APCERS, Curve, Scored, ratio
 from raymorph.metrics.intervals import NOBODY, Estimate, Resamples, share
 from raymorph.morphing.methods import BASELINE
@@ -17,8 +17,9 @@ class ImageScore(NamedTuple):
     """A detector's score of one image."""
 
     trained_on: str
+    """The name of the detector's training set."""
     kind: str
-    name: str
+    run_name: str
     """The readable name of the image's run. A bona fide image has none."""
     subjects: tuple[str, ...]
     collection: str
@@ -29,13 +30,13 @@ class Detection:
     """A detector's curves and figures. The scores of all folds are pooled.
 
     `runs` has the tested runs by their readable names. With `resolved_only`, an operating point is left out if there
-    are too few morphs or people to measure it. `split` is given if all the scores are of one.
+    are too few morphs or people to measure it. `split` is given if all the scores are of one split.
     """
 
     def __init__(
         self,
         detector: str,
-        verdicts: Iterable[ImageScore],
+        scores: Iterable[ImageScore],
         runs: Mapping[str, Run],
         seed: int,
         resolved_only: bool,
@@ -45,83 +46,104 @@ class Detection:
         self.runs = runs
         self.split = split
         self.curves: dict[tuple[str, str], Curve] = {}
-        """By training set and tested run."""
+        """The DET curves, by training set and tested run."""
         self.figures: dict[tuple[str, str, str], Estimate] = {}
-        """By training set, tested run and metric."""
+        """The figures, by training set, tested run and metric."""
 
-        self._groups = defaultdict[tuple[str, str, str], list[ImageScore]](list)
+        self._scores = defaultdict[tuple[str, str, str], list[ImageScore]](list)
+        """The scores, by training set, kind of image and run."""
         subjects: set[str] = set()
-        for verdict in verdicts:
-            self._groups[verdict.trained_on, verdict.kind, verdict.name].append(verdict)
-            subjects.update(verdict.subjects)
+        for score in scores:
+            self._scores[score.trained_on, score.kind, score.run_name].append(score)
+            subjects.update(score.subjects)
         self._subject_numbers = {subject: number for number, subject in enumerate(sorted(subjects))}
         self._resamples = Resamples(np.arange(len(subjects)), seed)
         self._d_eers: dict[tuple[str, str], tuple[Estimate, np.ndarray]] = {}
+        """Each curve's D-EER with its value in every resample, which gives a ratio of two its interval."""
 
-        for trained_on, kind, name in sorted(self._groups):
+        for trained_on, kind, run_name in sorted(self._scores):
             if kind in (MORPH, CONTROL):
-                self._add_curve(trained_on, kind, name, resolved_only)
-        for name in runs:
-            self._add_trace(name)
-            self._add_ratio(name)
+                self._add_curve(trained_on, kind, run_name, resolved_only)
+        for run_name in runs:
+            self._add_trace(run_name)
+            self._add_ratio(run_name)
 
     @property
-    def baseline(self) -> str:
-        """The training set that has landmark morphs alone."""
-        return BASELINE_RUNS if any(trained_on == BASELINE_RUNS for trained_on, _ in self.curves) else BASELINE
+    def baseline_set(self) -> str:
+        """The name of the training set that has the baseline method's morphs alone."""
+        has_several_runs = any(trained_on == BASELINE_SET for trained_on, _ in self.curves)
+        return BASELINE_SET if has_several_runs else BASELINE
 
-    def unseen_training(self, name: str) -> str:
-        """The training set that has every method but that of this run."""
-        return all_but(self.runs[name].method if name in self.runs else name)
+    def training_set_without(self, run_name: str) -> str:
+        """The name of the training set that has every method but that of this run."""
+        return all_but(self.runs[run_name].method if run_name in self.runs else run_name)
 
-    def rows(self, shared: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    def rows(self, shared_columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         """The figures as rows of `metrics/`."""
-        for (trained_on, name, metric), estimate in self.figures.items():
-            run = self.runs[name].name if name in self.runs else None
-            labels = {"system": self.detector, "trained_on": trained_on, "method": name, "run": run, "metric": metric}
-            yield {**shared, **labels, "split": self.split, **estimate._asdict()}
+        for (trained_on, run_name, metric), estimate in self.figures.items():
+            yield {
+                **shared_columns,
+                "system": self.detector,
+                "trained_on": trained_on,
+                "method": run_name,
+                "run": self.runs[run_name].name if run_name in self.runs else None,
+                "metric": metric,
+                "split": self.split,
+                **estimate._asdict(),
+            }
 
-    def _scored(self, verdicts: Sequence[ImageScore]) -> Scored:
-        subjects = np.full((len(verdicts), 2), NOBODY)
-        for row, verdict in enumerate(verdicts):
-            subjects[row, : len(verdict.subjects)] = [self._subject_numbers[name] for name in verdict.subjects]
-        return Scored(np.array([verdict.score for verdict in verdicts]), subjects)
+    def _as_arrays(self, scores: Sequence[ImageScore]) -> Scored:
+        """The scores, each with the numbers of its one or two subjects."""
+        subjects = np.full((len(scores), 2), NOBODY)
+        for row, score in enumerate(scores):
+            subjects[row, : len(score.subjects)] = [self._subject_numbers[subject] for subject in score.subjects]
+        return Scored(np.array([score.score for score in scores]), subjects)
 
-    def _add_curve(self, trained_on: str, kind: str, name: str, resolved_only: bool) -> None:
-        """Compares a run's morphs with the photos of their own collections."""
-        attacks = self._groups[trained_on, kind, name]
-        collections = {verdict.collection for verdict in attacks}
-        photos = [verdict for verdict in self._groups[trained_on, BONA_FIDE, ""] if verdict.collection in collections]
+    def _add_curve(self, trained_on: str, kind: str, run_name: str, resolved_only: bool) -> None:
+        """Adds the curve and the figures of a run's morphs, or of a control, against photos of the same collections."""
+        attacks = self._scores[trained_on, kind, run_name]
+        collections = {attack.collection for attack in attacks}
+        photos = [photo for photo in self._scores[trained_on, BONA_FIDE, ""] if photo.collection in collections]
         if not photos:
             return
-        curve = Curve(self._scored(photos), self._scored(attacks))
+        curve = Curve(self._as_arrays(photos), self._as_arrays(attacks))
         figures, resampled_d_eers = curve.figures(self._resamples)
-        self.curves[trained_on, name] = curve
-        self._d_eers[trained_on, name] = (figures["d_eer"], resampled_d_eers)
+        self.curves[trained_on, run_name] = curve
+        self._d_eers[trained_on, run_name] = (figures["d_eer"], resampled_d_eers)
         if kind == CONTROL:
-            self.figures[trained_on, name, "control_d_eer"] = figures["d_eer"]
+            self.figures[trained_on, run_name, "control_d_eer"] = figures["d_eer"]
             return
         for metric, estimate in figures.items():
             if not resolved_only or curve.resolves(APCERS.get(metric, 1)):
-                self.figures[trained_on, name, metric] = estimate
+                self.figures[trained_on, run_name, metric] = estimate
 
-    def _add_trace(self, name: str) -> None:
-        """What a detector of this run flags at its equal-error threshold."""
-        reconstructions = self._groups.get((name, RECONSTRUCTION, name))
-        curve = self.curves.get((name, name))
+    def _add_trace(self, run_name: str) -> None:
+        """Adds the share of each kind of image that a detector trained on this run flags at its equal-error threshold.
+
+        If it flags the reconstructions, which show one person, then it has learned the generator's trace.
+        """
+        reconstructions = self._scores.get((run_name, RECONSTRUCTION, run_name))
+        curve = self.curves.get((run_name, run_name))
         if not reconstructions or not curve:
             return
         threshold = curve.balanced_threshold()
         bona_fide, morphs = curve.sides
-        sides = {"reconstructions": self._scored(reconstructions), "bona_fide": bona_fide, "morphs": morphs}
-        for side, scored in sides.items():
-            flagged = share(scored.scores >= threshold, scored.subjects, self._resamples)
-            self.figures[name, name, f"{side}_flagged"] = flagged
+        scored_by_metric = {
+            "reconstructions_flagged": self._as_arrays(reconstructions),
+            "bona_fide_flagged": bona_fide,
+            "morphs_flagged": morphs,
+        }
+        for metric, scored in scored_by_metric.items():
+            is_flagged = scored.scores >= threshold
+            self.figures[run_name, run_name, metric] = share(is_flagged, scored.subjects, self._resamples)
 
-    def _add_ratio(self, name: str) -> None:
-        """What training on all other methods gains over the baseline, on this run."""
-        trained_on = self.unseen_training(name)
-        varied = self._d_eers.get((trained_on, name))
-        baseline = self._d_eers.get((self.baseline, name))
-        if varied and baseline and self.runs[name].method != BASELINE and (gain := ratio(varied, baseline)):
-            self.figures[trained_on, name, "d_eer_ratio"] = gain
+    def _add_ratio(self, run_name: str) -> None:
+        """Adds the D-EER on this run after training on all other methods, over that after training on the baseline."""
+        trained_on = self.training_set_without(run_name)
+        varied_d_eer = self._d_eers.get((trained_on, run_name))
+        baseline_d_eer = self._d_eers.get((self.baseline_set, run_name))
+        if not varied_d_eer or not baseline_d_eer or self.runs[run_name].method == BASELINE:
+            return
+        estimate = ratio(varied_d_eer, baseline_d_eer)
+        if estimate:
+            self.figures[trained_on, run_name, "d_eer_ratio"] = estimate

@@ -7,6 +7,9 @@ from collections.abc import Iterable, Sequence
 from raymorph.workspace.runs import IMPORTED, Run
 
 LONGEST_NAME = 80
+HASH_DIGITS = 6
+# These topics are tried before all others, so that a name gives a cause and not the settings that follow from it.
+FIRST_TOPICS = ("model", "trained with", "weights", "files", "version", "optimiser", "optimised against")
 
 
 def readable_names(runs: Iterable[Run]) -> dict[str, str]:
@@ -24,17 +27,18 @@ def readable_names(runs: Iterable[Run]) -> dict[str, str]:
         names |= _names_within_method(method_runs)
 
     # An imported method may have any name, even the one that was just made for another method's run.
-    uses = Counter([*names.values(), *runs_by_method, *runs_by_name])
+    # A run whose name is taken or too long falls back on its stored name.
+    use_counts = Counter([*names.values(), *runs_by_method, *runs_by_name])
     for run in runs_by_name.values():
         name = names[run.name]
         is_only_run = len(runs_by_method[run.method]) == 1
-        if not is_only_run and (uses[name] > 1 or len(name) > LONGEST_NAME):
+        if not is_only_run and (use_counts[name] > 1 or len(name) > LONGEST_NAME):
             names[run.name] = run.name
     return names
 
 
 def _names_within_method(runs: Sequence[Run]) -> dict[str, str]:
-    """Adds a fact to all the names whenever it tells more of the runs apart."""
+    """Names for one method's runs. All of them gain a fact whenever that tells more of the runs apart."""
     names = {run.name: run.method for run in runs}
     facts = {run.name: _facts(run) for run in runs}
     for topic in _topics(facts.values()):
@@ -51,15 +55,15 @@ def _facts(run: Run) -> dict[str, object]:
     """What a run was made with, by topic."""
     facts = {"version": 1} | run.described()
     facts["model"] = run.model
-    facts["files" if run.model == IMPORTED else "weights"] = run.model_sha256[:6]
+    hash_topic = "files" if run.model == IMPORTED else "weights"
+    facts[hash_topic] = run.model_sha256[:HASH_DIGITS]
     return facts
 
 
 def _topics(facts_of_runs: Iterable[dict[str, object]]) -> list[str]:
-    """The topics in the order in which they are tried: causes before the settings that follow from them."""
-    first = ["model", "trained with", "weights", "files", "version", "optimiser", "optimised against"]
-    others = {topic for facts in facts_of_runs for topic in facts} - set(first)
-    return first + sorted(others)
+    """The topics of the runs' facts, in the order in which they are tried."""
+    topics = {topic for facts in facts_of_runs for topic in facts}
+    return [*FIRST_TOPICS, *sorted(topics.difference(FIRST_TOPICS))]
 
 
 def _as_words(value: object) -> str:

@@ -27,19 +27,25 @@ class Selection:
 
     workspace: Workspace
     finished: list[FinishedRun]
+    """The chosen runs, each once for every pair set that it has morphed."""
     left_out: list[str]
     """A sentence for each run that could not be used."""
     names: dict[str, str]
     """Each run's readable name, by its stored name."""
     faces: list[Face]
-    """In each split that has morphs, the photos of those morphs' collections, without those for training only."""
+    """The photos of each split and collection that has morphs, but for those that may only train a generator."""
     sources: dict[str, Face]
     """The photos that went into a morph, by face id."""
     framing: Framing
 
     @property
     def runs(self) -> dict[str, Run]:
+        """The chosen runs, by their stored names."""
         return {finished.run.name: finished.run for finished in self.finished}
+
+    @property
+    def runs_by_readable_name(self) -> dict[str, Run]:
+        return {self.names[name]: run for name, run in self.runs.items()}
 
     @property
     def splits(self) -> list[str]:
@@ -49,16 +55,20 @@ class Selection:
 
     @cached_property
     def bona_fide(self) -> list[Face]:
-        """Photos that could go into a morph. Probes may differ from those in expression or setting."""
+        """The photos that could go into a morph. Probes are left out, as their expression or setting may differ."""
         return [face for face in self.faces if face.is_source]
 
     def probe_of(self) -> dict[str, Face]:
         """A live photo for each photo that has one, by face id."""
-        indices = probes(self.faces, self.framing.seed, 1)[:, 0].tolist()
-        return {face.face_id: self.faces[index] for face, index in zip(self.faces, indices, strict=True) if index >= 0}
+        probe_indices = probes(self.faces, self.framing.seed, 1)[:, 0].tolist()
+        probe_of = {}
+        for face, probe_index in zip(self.faces, probe_indices, strict=True):
+            if probe_index >= 0:
+                probe_of[face.face_id] = self.faces[probe_index]
+        return probe_of
 
     def morphs(self, *columns: str) -> Iterator[tuple[Run, Shard, pa.Table]]:
-        """These columns of each shard's morphs."""
+        """Each shard of morphs: its run, the shard, and a table of these columns."""
         return _morph_tables(self.workspace, self.finished, columns)
 
 
@@ -74,9 +84,9 @@ def select(workspace: Workspace, settings: DatasetChoice) -> Selection:
     all_faces = workspace.faces()
     source_ids, morph_subjects = _morph_sources(workspace, chosen)
     sources = workspace.faces_by_id(sorted(source_ids), all_faces)
-    with_morphs = {(face.split, face.collection) for face in sources}
-    faces = [face for face in all_faces if (face.split, face.collection) in with_morphs and face.role != "train"]
-    _check_splits_are_disjoint(workspace, morph_subjects | {(face.subject, face.split) for face in faces})
+    faces = _faces_beside(sources, all_faces)
+    photo_subjects = {(face.subject, face.split) for face in faces}
+    _check_splits_are_disjoint(workspace, morph_subjects | photo_subjects)
 
     runs = [finished.run for finished in chosen]
     master_size = workspace.collection(sources[0].collection)["master_size"]
@@ -92,7 +102,10 @@ def select(workspace: Workspace, settings: DatasetChoice) -> Selection:
 
 
 def _chosen_runs(candidates: list[FinishedRun], names: Mapping[str, str], settings: DatasetChoice) -> list[FinishedRun]:
+    """The runs that `--pairs` and `--methods` choose."""
+
     def aliases(run: Run) -> set[str]:
+        """The names by which `--methods` can choose a run."""
         return {run.method, run.name, names[run.name]}
 
     if settings.pairs:
@@ -100,16 +113,24 @@ def _chosen_runs(candidates: list[FinishedRun], names: Mapping[str, str], settin
         candidates = [finished for finished in candidates if finished.pair_set.name in settings.pairs]
     if settings.methods:
         methods = [name.lower() for name in settings.methods]
-        _check_known(methods, {alias for finished in candidates for alias in aliases(finished.run)}, "method or run")
+        all_aliases = {alias for finished in candidates for alias in aliases(finished.run)}
+        _check_known(methods, all_aliases, "method or run")
         candidates = [finished for finished in candidates if aliases(finished.run).intersection(methods)]
     return candidates
 
 
-def _check_known(wanted: Sequence[str], known: set[str], what: str) -> None:
-    for name in wanted:
-        if name not in known:
-            hint = suggest(name, known) or f"; there are: {', '.join(sorted(known))}"
-            raise UserError(f'no {what} "{name}" has finished morphs{hint}')
+def _check_known(names: Sequence[str], known_names: set[str], noun: str) -> None:
+    """Refuses a name that is not known. `noun` says what it should be the name of."""
+    for name in names:
+        if name not in known_names:
+            hint = suggest(name, known_names) or f"; there are: {', '.join(sorted(known_names))}"
+            raise UserError(f'no {noun} "{name}" has finished morphs{hint}')
+
+
+def _faces_beside(sources: Sequence[Face], all_faces: Sequence[Face]) -> list[Face]:
+    """The photos that share a split and a collection with a morph's source, and are not for training only."""
+    origins = {(face.split, face.collection) for face in sources}
+    return [face for face in all_faces if (face.split, face.collection) in origins and face.role != "train"]
 
 
 def _morph_tables(
@@ -135,7 +156,7 @@ def _morph_sources(workspace: Workspace, chosen: Sequence[FinishedRun]) -> tuple
 
 
 def _check_splits_are_disjoint(workspace: Workspace, subjects: set[tuple[str, str]]) -> None:
-    """`subjects` has each subject with every split that one of its images is in."""
+    """Refuses a subject who is in two splits. `subjects` pairs each subject with the split of each of its images."""
     splits_of = defaultdict(set)
     for subject, split in subjects:
         splits_of[normal_name(subject)].add(split)

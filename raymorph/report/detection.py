@@ -5,12 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from raymorph.mad.protocol import ALL, THE_CONTROL, all_but
+from raymorph.mad.protocol import ALL_BUT, ALL_METHODS_SET, CONTROL_SET, all_but
 from raymorph.mad.results import Detection
 from raymorph.metrics.detection import APCERS, Curve
 from raymorph.metrics.tables import Cell, Table
 from raymorph.morphing.methods import BASELINE
 from raymorph.storage.hashing import slug
+
+CHANCE = 0.5  # the D-EER of guessing
+ROUNDING_ERROR = 1e-9
 
 
 @dataclass(frozen=True)
@@ -20,9 +23,11 @@ class Findings:
     owner: str
     """The name of its part of `metrics/`, and of its files in the report."""
     detections: Sequence[Detection]
-    """One for each split of a user's scores. A reference detector has one."""
+    """Its figures: a reference detector has one set of them, and a user's scores have one for each split."""
     description: str
+    """What the detector is, as a phrase for the heading."""
     protocol: str
+    """Sentences that say how it was tested."""
     settings: Mapping[str, object]
 
     @property
@@ -30,6 +35,7 @@ class Findings:
         return self.detections[0].detector
 
     def subsections(self) -> list["Subsection"]:
+        """A subsection for each set of figures."""
         if len(self.detections) == 1:
             return [Subsection(self.detections[0], slug(self.detector))]
         return [Subsection(detection, f"{slug(self.detector)}-{detection.split}") for detection in self.detections]
@@ -37,10 +43,11 @@ class Findings:
 
 @dataclass(frozen=True)
 class Subsection:
-    """The tables, curves and warnings of one set of scores."""
+    """The tables, curves and warnings of one set of figures."""
 
     detection: Detection
     table_prefix: str
+    """The start of each table's name, which is also that of its file."""
 
     @property
     def title(self) -> str:
@@ -48,101 +55,136 @@ class Subsection:
         return f"{self.detection.detector}, {split} split" if split else self.detection.detector
 
     def training_sets(self) -> list[str]:
-        """The names of the training sets. Those of a single run come first."""
-        names = {trained_on for trained_on, _ in self.detection.curves if trained_on != THE_CONTROL}
-        return sorted(names, key=lambda name: (" " in name, name.startswith(all_but("")), name == ALL, name))
+        """The names of the training sets, in the order in which they are shown."""
+        return sorted({trained_on for trained_on, _ in self._morph_curves()}, key=_display_order)
 
-    def tested(self) -> list[str]:
+    def tested_runs(self) -> list[str]:
         """The readable names of the tested runs."""
-        return sorted({name for trained_on, name in self.detection.curves if trained_on != THE_CONTROL})
+        return sorted({run_name for _, run_name in self._morph_curves()})
 
     def tables(self) -> list[Table]:
-        """The tables that have a figure."""
+        """The tables that have at least one figure."""
         tables = [self._matrix("d_eer", "D-EER %")]
         for metric, apcer in APCERS.items():
             tables.append(self._matrix(metric, f"BPCER % at APCER ≤ {100 * apcer:g} %"))
         tables += [self._unseen_table(), self._trace_table(), self._control_table()]
         return [table for table in tables if table.rows]
 
-    def _cell(self, trained_on: str, name: str, metric: str, digits: int | None = None) -> Cell | None:
-        estimate = self.detection.figures.get((trained_on, name, metric))
+    def curves_by_test(self) -> dict[str, dict[str, Curve]]:
+        """Each tested run's curves, by training set. Of the sets that lack a method, only the run's own is shown."""
+        curves = self.detection.curves
+        panels: dict[str, dict[str, Curve]] = {run_name: {} for run_name in self.tested_runs()}
+        for run_name, panel in panels.items():
+            for trained_on in self.training_sets():
+                lacks_this_method = trained_on == self.detection.training_set_without(run_name)
+                is_shown = lacks_this_method or not trained_on.startswith(ALL_BUT)
+                if is_shown and (trained_on, run_name) in curves:
+                    panel[trained_on] = curves[trained_on, run_name]
+        return panels
+
+    def warnings(self) -> Iterator[str]:
+        """A sentence or two for each reason to doubt the figures."""
+        figures = self.detection.figures
+        for (_, control, metric), estimate in figures.items():
+            if metric == "control_d_eer" and estimate.high < CHANCE - ROUNDING_ERROR:
+                yield (
+                    f"The control of {control} is under 50 %: this detector can tell real photos that were processed "
+                    "as morphs are, so its other errors may be too low."
+                )
+        d_eers = [estimate for (_, _, metric), estimate in figures.items() if metric == "d_eer"]
+        if d_eers and all(estimate.low > CHANCE for estimate in d_eers):
+            yield "Every D-EER is above 50 %, which is worse than guessing. Check that a higher score means morph."
+        for metric, apcer in APCERS.items():
+            yield from self._too_few_samples_warning(metric, apcer)
+
+    def _morph_curves(self) -> dict[tuple[str, str], Curve]:
+        """The curves by training set and tested run, without those of the controls."""
+        return {
+            (trained_on, run_name): curve
+            for (trained_on, run_name), curve in self.detection.curves.items()
+            if trained_on != CONTROL_SET
+        }
+
+    def _cell(self, trained_on: str, run_name: str, metric: str, digits: int | None = None) -> Cell | None:
+        estimate = self.detection.figures.get((trained_on, run_name, metric))
         return Cell(estimate, digits=digits) if estimate else None
 
     def _table(self, name: str, title: str, head: list[str], rows: list[list[Any]], heat: bool = False) -> Table:
-        rows_with_figures = [row for row in rows if any(row[1:])]
+        """A table of the rows that have a figure. Each row is a label and then its cells."""
+        rows_with_figures = [[label, *cells] for label, *cells in rows if any(cells)]
         return Table(f"{self.table_prefix}-{name}", title, head, rows_with_figures, heat)
 
     def _matrix(self, metric: str, title: str) -> Table:
-        tested = self.tested()
-        rows = [
-            [trained_on, *(self._cell(trained_on, name, metric) for name in tested)]
-            for trained_on in self.training_sets()
-        ]
-        return self._table(metric, f"{title}, by tested method", ["Trained on", *tested], rows, heat=True)
+        """One metric, with a row for each training set and a column for each tested run."""
+        tested_runs = self.tested_runs()
+        rows = []
+        for trained_on in self.training_sets():
+            cells = [self._cell(trained_on, run_name, metric) for run_name in tested_runs]
+            rows.append([trained_on, *cells])
+        return self._table(metric, f"{title}, by tested method", ["Trained on", *tested_runs], rows, heat=True)
 
     def _unseen_table(self) -> Table:
-        baseline = self.detection.baseline
+        """Whether training on varied methods beats training on the baseline, on a method that neither has."""
+        baseline_set = self.detection.baseline_set
         rows = []
-        for name in self.tested():
-            varied = self.detection.unseen_training(name)
-            if varied != all_but(BASELINE) and {baseline, varied}.issubset(self.training_sets()):
-                d_eers = [self._cell(trained_on, name, "d_eer") for trained_on in (baseline, varied)]
-                rows.append([name, *d_eers, self._cell(varied, name, "d_eer_ratio", digits=2)])
+        for run_name in self.tested_runs():
+            varied_set = self.detection.training_set_without(run_name)
+            if varied_set != all_but(BASELINE) and {baseline_set, varied_set}.issubset(self.training_sets()):
+                d_eers = [self._cell(trained_on, run_name, "d_eer") for trained_on in (baseline_set, varied_set)]
+                rows.append([run_name, *d_eers, self._cell(varied_set, run_name, "d_eer_ratio", digits=2)])
         head = ["Left out", f"Trained on {BASELINE} alone", "Trained on all the others", "Ratio"]
         return self._table("unseen", "D-EER % on a method that the detector never saw", head, rows)
 
     def _trace_table(self) -> Table:
-        sides = {"morphs": "Morphs", "reconstructions": "Unmorphed reconstructions", "bona_fide": "Bona fide"}
-        rows = [[name, *(self._cell(name, name, f"{side}_flagged") for side in sides)] for name in self.tested()]
-        title = "The generator's trace: % flagged by a detector of that method, at its equal-error threshold"
-        return self._table("trace", title, ["Method", *sides.values()], rows)
+        """Whether a detector flags a generator's images even when they show only one person."""
+        columns = {
+            "morphs_flagged": "Morphs",
+            "reconstructions_flagged": "Unmorphed reconstructions",
+            "bona_fide_flagged": "Bona fide",
+        }
+        rows = []
+        for run_name in self.tested_runs():
+            cells = [self._cell(run_name, run_name, metric) for metric in columns]
+            rows.append([run_name, *cells])
+        title = "The generator's trace: % flagged by a detector trained on that method, at its equal-error threshold"
+        return self._table("trace", title, ["Method", *columns.values()], rows)
 
     def _control_table(self) -> Table:
-        names = [name for trained_on, name in self.detection.curves if trained_on == THE_CONTROL]
-        rows = [[name, self._cell(THE_CONTROL, name, "control_d_eer")] for name in names]
+        """Whether cutting and scaling alone tell a detector anything."""
+        controls = [control for trained_on, control in self.detection.curves if trained_on == CONTROL_SET]
+        rows = [[control, self._cell(CONTROL_SET, control, "control_d_eer")] for control in controls]
         title = "Control: real photos processed as morphs are, which should give 50 %"
         return self._table("control", title, ["Processed as", "D-EER %"], rows)
 
-    def curves_by_test(self) -> dict[str, dict[str, Curve]]:
-        """Each tested run's curves by training set. Sets that lack another method than its own are not shown."""
-        panels: dict[str, dict[str, Curve]] = {name: {} for name in self.tested()}
-        for name, panel in panels.items():
-            for trained_on in self.training_sets():
-                is_shown = trained_on == self.detection.unseen_training(name) or not trained_on.startswith(all_but(""))
-                if is_shown and (trained_on, name) in self.detection.curves:
-                    panel[trained_on] = self.detection.curves[trained_on, name]
-        return panels
-
-    def warnings(self) -> Iterator[str]:
-        figures = self.detection.figures
-        for (_, name, metric), estimate in figures.items():
-            if metric == "control_d_eer" and estimate.high < 0.5 - 1e-9:
-                yield f"The control of {name} is under 50 %: framing alone tells this detector something."
-        d_eers = [estimate for (_, _, metric), estimate in figures.items() if metric == "d_eer"]
-        if d_eers and all(estimate.low > 0.5 for estimate in d_eers):
-            yield "Every D-EER is above 50 %. A higher score must mean morph."
-        for metric, apcer in APCERS.items():
-            yield from self._too_few_for(metric, apcer)
-
-    def _too_few_for(self, metric: str, apcer: float) -> Iterator[str]:
-        """Names the very cells of a table whose samples are too small for its operating point."""
-        curves = {key: curve for key, curve in self.detection.curves.items() if key[0] != THE_CONTROL}
-        unresolved = [key for key, curve in curves.items() if not curve.resolves(apcer)]
-        if not unresolved:
+    def _too_few_samples_warning(self, metric: str, apcer: float) -> Iterator[str]:
+        """Names the cells of a table, if there are any, whose samples are too small for its operating point."""
+        unresolved_sets_by_run = defaultdict(list)
+        resolved_runs = set()
+        is_shown_anyway = False
+        for (trained_on, run_name), curve in self._morph_curves().items():
+            if curve.resolves(apcer):
+                resolved_runs.add(run_name)
+            else:
+                unresolved_sets_by_run[run_name].append(trained_on)
+                is_shown_anyway |= (trained_on, run_name, metric) in self.detection.figures
+        if not unresolved_sets_by_run:
             return
+
         # A training set that could not be tested in every fold has fewer people than the others of its column.
-        resolved_names = {name for (_, name), curve in curves.items() if curve.resolves(apcer)}
-        training_sets_by_name = defaultdict(list)
-        for trained_on, name in unresolved:
-            training_sets_by_name[name].append(trained_on)
         cells = [
-            f"{name} (if trained on {' or '.join(training_sets)})" if name in resolved_names else name
-            for name, training_sets in sorted(training_sets_by_name.items())
+            f"{run_name} (if trained on {' or '.join(training_sets)})" if run_name in resolved_runs else run_name
+            for run_name, training_sets in sorted(unresolved_sets_by_run.items())
         ]
-        if any((*key, metric) in self.detection.figures for key in unresolved):
+        if is_shown_anyway:
             outcome = "so the BPCER there is only a rough upper limit"
-        elif resolved_names:
+        elif resolved_runs:
             outcome = "so those cells of its table have a dash"
         else:
             outcome = "so that point is not given"
         yield f"{', '.join(cells)}: too few morphs or people for an APCER of {100 * apcer:g} %, {outcome}."
+
+
+def _display_order(training_set: str) -> tuple[bool, bool, bool, str]:
+    """Sorts single runs first, then the baseline's runs, then all methods, then the sets that lack a method."""
+    has_several_runs = " " in training_set
+    return has_several_runs, training_set.startswith(ALL_BUT), training_set == ALL_METHODS_SET, training_set

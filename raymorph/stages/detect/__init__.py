@@ -5,7 +5,7 @@ from raymorph.mad.selection import select
 from raymorph.report.detection import Findings
 from raymorph.settings import Detect
 from raymorph.stages.cluster import shared_cluster
-from raymorph.stages.detect.own_scores import own_findings
+from raymorph.stages.detect.user_scores import user_findings
 from raymorph.stages.detect.reference import reference_findings
 from raymorph.stages.progress import Outcome, how_to_open_report, note
 from raymorph.storage.paths import Location
@@ -23,15 +23,15 @@ def detect(location: Location, settings: Detect | None = None) -> Outcome:
     settings = check_settings(settings or workspace.settings.detect)
     for name in settings.detectors:
         find_morph_detector(name)  # This refuses an unknown name before any work is done.
-    has_own_scores = bool(settings.scores or settings.revelio)
+    has_user_scores = bool(settings.scores or settings.revelio)
     with shared_cluster(), workspace.exclusive("testing detectors"):
-        if has_own_scores:
-            all_findings = [own_findings(workspace, settings)]
+        if has_user_scores:
+            all_findings = [user_findings(workspace, settings)]
         else:
             all_findings = reference_findings(select(workspace, settings), settings)
         for findings in all_findings:
             _store(workspace, findings, settings.medium)
-            _show(findings, in_full=has_own_scores)
+            _show(findings, in_full=has_user_scores)
     names = ", ".join(findings.detector for findings in all_findings)
     summary = f"Wrote the figures of {names} to {location}/metrics, and the report."
     return Outcome(summary, how_to_open_report(location, workspace.root))

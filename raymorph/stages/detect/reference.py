@@ -129,7 +129,7 @@ def _plan_jobs(lineup: _Lineup, protocol: Protocol, images: _Images, settings: D
         images_key = _images_key(images, experiment)
         for name, detector in lineup.detectors.items():
             inputs = _other_inputs(detector, lineup.system, images.probes, settings)
-            key = digest(name, inputs, experiment.name, experiment.fold, images_key)
+            key = digest(name, inputs, experiment.training_set, experiment.fold, images_key)
             jobs.append(DetectorJob(key, name, experiment))
     return jobs
 
@@ -139,7 +139,7 @@ def _images_key(images: _Images, experiment: Experiment) -> str:
 
     def describe(item: Item) -> list[object]:
         is_grey = images.grey.includes(item.id, *item.face_ids)
-        return [item.kind, item.name, item.id, item.view, item.size, is_grey]
+        return [item.kind, item.run_name, item.id, item.view, item.size, is_grey]
 
     train = [describe(images.items[index]) for index in experiment.train]
     test = [describe(images.items[index]) for index in experiment.test]
@@ -216,18 +216,23 @@ def _read_findings(
     """One detector's figures, from its stored scores."""
     selection = protocol.selection
     scores = _read_scores(selection, items, [job for job in jobs if job.detector == name])
-    runs = {selection.names[run.name]: run for run in selection.runs.values()}
-    detection = Detection(name, scores, runs, settings.seed, resolved_only=True)
+    detection = Detection(name, scores, selection.runs_by_readable_name, settings.seed, resolved_only=True)
 
-    people = len({face.subject for face in protocol.tested_faces()})
-    protocol_text = (
-        f"{people:,} people were tested, in the folds {', '.join(protocol.tested)}, each by detectors that trained on "
-        f"the data set's other people. Images have {selection.framing.size} px, {medium_title(settings.medium)}."
-    )
     detector = DETECTORS[name]
     recorded = settings.recorded("detectors", *_unused_settings(detector)) | {"methods": list(selection.runs)}
     owner = slug(f"detector-{name}-{settings.medium}")
-    return Findings(owner, [detection], detector.description, protocol_text, recorded)
+    return Findings(owner, [detection], detector.description, _describe(protocol), recorded)
+
+
+def _describe(protocol: Protocol) -> str:
+    """Sentences for the report that say who was tested, and on what images."""
+    people = len({face.subject for face in protocol.tested_faces()})
+    folds = ", ".join(protocol.tested_folds)
+    framing = protocol.selection.framing
+    return (
+        f"{people:,} people were tested, in the folds {folds}, each by detectors that trained on the data set's other "
+        f"people. The images are {framing.size} px wide, and their medium is {medium_title(framing.medium)}."
+    )
 
 
 def _read_scores(selection: Selection, items: Sequence[Item], jobs: Sequence[DetectorJob]) -> list[ImageScore]:

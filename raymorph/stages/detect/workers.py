@@ -77,7 +77,7 @@ class FeatureExtractor:
         if item.kind == CONTROL:  # The photo is first cut and stored as a morph would be.
             stored = png.encode_morph(cut(png.decode([stored]), MASTER, item.view, item.size)[0])
         # A control or a reconstruction has its photo's id, but must not get the same print.
-        medium_seed = item.id if item.kind in (BONA_FIDE, MORPH) else item.name + item.id
+        medium_seed = item.id if item.kind in (BONA_FIDE, MORPH) else item.run_name + item.id
         return self.framing(stored, item.view, medium_seed, self.grey.includes(item.id, *item.face_ids))
 
     def _embed(self, images: Sequence[Image.Image]) -> Sequence[np.ndarray | None]:
@@ -172,7 +172,7 @@ def _examples(presentations: Sequence[_Presentation]) -> Examples:
 
 def _labelled_examples(presentations: Sequence[_Presentation]) -> LabelledExamples:
     examples = _examples(presentations)
-    attacks = [shown.item.method or shown.item.name for shown in presentations]  # A control has only a name.
+    attacks = [shown.item.method or shown.item.run_name for shown in presentations]  # A control has no method.
     return LabelledExamples(examples.features, examples.probes, attacks)
 
 
@@ -181,10 +181,10 @@ def _score_row(job: DetectorJob, shown: _Presentation, score: float) -> dict[str
     return {
         "key": job.key,
         "detector": job.detector,
-        "trained_on": job.experiment.name,
+        "trained_on": job.experiment.training_set,
         "fold": job.experiment.fold,
         "kind": shown.item.kind,
-        "method": shown.item.name,
+        "method": shown.item.run_name,
         "id": shown.item.id,
         "probe": shown.probe.face_id if shown.probe else None,
         "score": score,

@@ -205,15 +205,18 @@ def test_a_long_list_goes_to_s3_in_pieces(s3, monkeypatch):
 
 
 @pytest.mark.parametrize("choice", [DatasetChoice(), DatasetChoice(methods=("wali",))])
-def test_no_subject_is_on_both_sides_of_a_training(rich, choice):
+def test_no_subject_is_on_both_sides_of_an_experiment(rich, choice):
     protocol = Protocol(select(Workspace.open(rich), choice), None, 1000, 0)
     items = [*protocol.photos, *protocol.morphs, *protocol.controls()]
-    assert protocol.tested == (["test-1", "test-2"] if choice.methods else ["test"])
-    for training in protocol.experiments(items):
-        train, test = ({f.subject for i in side for f in items[i].faces} for side in (training.train, training.test))
-        assert train.isdisjoint(test)
-        learned = {items[i].method for i in training.train if items[i].kind == "morph"}
-        assert training.name.removeprefix("all but ") not in learned or learned == {training.name}
+    assert protocol.tested_folds == (["test-1", "test-2"] if choice.methods else ["test"])
+
+    def subjects(indices):
+        return {face.subject for index in indices for face in items[index].faces}
+
+    for experiment in protocol.experiments(items):
+        assert subjects(experiment.train).isdisjoint(subjects(experiment.test))
+        learned = {items[index].method for index in experiment.train if items[index].kind == "morph"}
+        assert experiment.training_set.removeprefix("all but ") not in learned or learned == {experiment.training_set}
 
 
 def test_detect_gives_the_matrix_the_controls_and_the_trace_and_keeps_its_scores(own, browser):
