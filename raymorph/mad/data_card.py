@@ -3,68 +3,18 @@
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 
-from raymorph.errors import UserError
-from raymorph.faces.detection import DETECTORS
 from raymorph.faces.media import medium_title
 from raymorph.mad.census import Census
 from raymorph.mad.selection import Selection
+from raymorph.mad.terms import Ingredient
 from raymorph.metrics.tables import Table
-from raymorph.recognition.catalog import BUILT_IN
 from raymorph.settings import Export
-from raymorph.workspace.credits import credits_of
-from raymorph.workspace.runs import IMPORTED
-
-UNKNOWN = "Not stated. Ask its provider before you use or share this set."
-FRLL = "CC BY 4.0. Face Research Lab London Set, DeBruine & Jones (2017), doi:10.6084/m9.figshare.5047666.v5"
-ORL = "Credit AT&T Laboratories Cambridge (The Database of Faces)"
 
 
-def terms(selection: Selection, stated: Sequence[str]) -> list[tuple[str, str, str]]:
-    """Every source and model involved: its name, its part, and its terms. `stated` are the user's NAME=TEXT."""
-    found = list(dict.fromkeys(_involved(selection)))
-    given = {name.strip(): text for name, _, text in (entry.partition("=") for entry in stated)}
-    for name, text in given.items():
-        if not text or name not in (known := {own for own, *_ in found}):
-            hint = f"one of {', '.join(sorted(known))}" if text else "a collection or model"
-            raise UserError(f'--terms has "{name}"; write NAME=TEXT, where NAME is {hint}')
-    return [(name, part, given.get(name, own or UNKNOWN)) for name, part, own in found]
-
-
-def _involved(selection: Selection) -> Iterator[tuple[str, str, str | None]]:
-    workspace = selection.workspace
-
-    def of_photos(name: str) -> str | None:
-        is_frll = workspace.collection_file(name).is_file() and workspace.collection(name)["layout"] == "frll"
-        return FRLL if is_frll else ORL if name == "orl" else None
-
-    for one in selection.finished:
-        run, collection = one.run, one.pair_set.collection
-        yield collection, "Photos", of_photos(collection)
-        detector = workspace.collection(collection)["detector"]
-        yield detector, "Face detector", DETECTORS[detector][0].terms
-        trained_on = sorted({subject.partition("/")[0] for subject in run.training["subjects"]})
-        for name in trained_on:
-            yield name, "Training photos of a generator", of_photos(name)
-        for system in (*run.systems, *run.training["systems"], *one.pair_set.chosen_by):
-            yield system["name"], "FR system", BUILT_IN[system["name"]][0].terms if system["name"] in BUILT_IN else None
-        if run.model == IMPORTED:
-            yield run.method, "Imported morphs", None
-            continue
-        yield from credits_of(run)
-
-
-def _table(head: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
-    return Table("", "", list(head), [list(map(str, row)) for row in rows]).markdown()
-
-
-def data_card(selection: Selection, settings: Export, census: Census, involved: list[tuple[str, str, str]]) -> str:
+def data_card(selection: Selection, settings: Export, census: Census, ingredients: Sequence[Ingredient]) -> str:
     """The card as Markdown. All that it says of the images was counted on those that were written."""
     framing = selection.framing
     checks = "\n".join(f"- {sentence}" for sentence in _checks(census))
-    images = [(*key, count) for key, count in sorted(census.images.items())]
-    origins = [(*key, count, census.grey[key]) for key, count in sorted(census.origins.items())]
-    seen = {subject for finished in selection.finished for subject in finished.seen(selection.faces)}
-    subjects = [(split, len(names), len(names & seen)) for split, names in sorted(census.subjects.items())]
     codec = "PNG" if settings.codec == "png" else f"JPEG at quality {settings.quality}"
     return f"""# Face morphs and bona fide images
 
@@ -77,11 +27,11 @@ synthetic morph of two people. All of it is biometric data. `manifest.csv` lists
 
 ## Counts
 
-{_table(("Split", "Label", "Method", "Images"), images)}
+{_images_by_method_table(census)}
 
-{_table(("Split", "Collection", "Label", "Images", "Of which grey"), origins)}
+{_images_by_collection_table(census)}
 
-{_table(("Split", "Subjects", "Of whom a generator trained on"), subjects)}
+{_subjects_table(selection, census)}
 
 ## Settings of both labels
 
@@ -95,27 +45,28 @@ Metadata, and so the file's length, differs by label: give a detector the pixels
 
 ## Methods
 
-{_table(("Method", "Run", "Pairs that failed", "Settings"), _methods(selection))}
+{_methods_table(selection)}
 
 ## Terms
 
-All of these hold together.
+All of these terms apply to the data set at once.
 
-{_table(("Name", "Part", "Terms"), involved)}
+{_markdown_table(("Name", "Part", "Terms"), ingredients)}
 """
 
 
 def _checks(census: Census) -> Iterator[str]:
-    """A sentence for each check, which says what was found."""
-    if shared := census.subjects_in_two_splits():
-        yield f"**Subjects in two splits: {len(shared):,}.**"
+    """A sentence for each check, which says what was found. A check that failed is in bold."""
+    shared_subjects = census.subjects_in_two_splits()
+    if shared_subjects:
+        yield f"**Subjects in two splits: {len(shared_subjects):,}.**"
     else:
         yield "No subject is in two splits."
     if len(census.forms) > 1:
         yield f"**The images differ in form: {'; '.join(sorted(census.forms))}.**"
     else:
         yield f"Every image is a {min(census.forms)} file."
-    if census.one_label_origins():
+    if census.has_collection_with_one_label():
         yield "**A collection has images of only one label in a split.**"
     else:
         yield "In each split, both labels come from the same collections."
@@ -125,8 +76,37 @@ def _checks(census: Census) -> Iterator[str]:
         yield "Every morph says in its metadata that it is one, and no photo does."
 
 
-def _methods(selection: Selection) -> Iterator[tuple[str, str, int, str]]:
+def _images_by_method_table(census: Census) -> str:
+    rows = [(split, label, method, count) for (split, label, method), count in sorted(census.by_method.items())]
+    return _markdown_table(("Split", "Label", "Method", "Images"), rows)
+
+
+def _images_by_collection_table(census: Census) -> str:
+    rows = []
+    for (split, collection, label), count in sorted(census.by_collection.items()):
+        rows.append((split, collection, label, count, census.grey_by_collection[split, collection, label]))
+    return _markdown_table(("Split", "Collection", "Label", "Images", "Of which grey"), rows)
+
+
+def _subjects_table(selection: Selection, census: Census) -> str:
+    seen_by_generators: set[str] = set()
+    for finished in selection.finished:
+        seen_by_generators.update(finished.seen(selection.faces))
+    rows = []
+    for split, subjects in sorted(census.subjects_by_split.items()):
+        rows.append((split, len(subjects), len(subjects & seen_by_generators)))
+    return _markdown_table(("Split", "Subjects", "Of whom a generator trained on"), rows)
+
+
+def _methods_table(selection: Selection) -> str:
+    rows = []
     for run in selection.runs.values():
         failures = sum(finished.failures for finished in selection.finished if finished.run.name == run.name)
         settings = "; ".join(f"{name.replace('_', ' ')} {value}" for name, value in run.described().items())
-        yield selection.names[run.name], run.name, failures, settings
+        rows.append((selection.names[run.name], run.name, failures, settings))
+    return _markdown_table(("Method", "Run", "Pairs that failed", "Settings"), rows)
+
+
+def _markdown_table(head: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+    text_rows = [[str(cell) for cell in row] for row in rows]
+    return Table("", "", list(head), text_rows).markdown()

@@ -1,43 +1,41 @@
-"""The files of an export: each image with its mark, where it goes, and the lists of them."""
+"""An exported image: what is recorded of it, its file with the mark of its label, and where that file goes."""
 
-import csv
 import io
 import json
 import tarfile
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TextIO
+from typing import Any, NamedTuple
 
 from PIL import ExifTags, Image
 
-from raymorph.metrics.tables import as_text
 from raymorph.settings import Export
-from raymorph.storage import files, png
-from raymorph.storage.paths import StoragePath
+from raymorph.storage import png
 
-BONA_FIDE, ATTACK, LIVE = "bonafide", "attack", "live"
-TEXT_COLUMNS = ("id", "label", "split", "method", "run", "pair_set")
+# The labels.
+BONA_FIDE = "bonafide"
+ATTACK = "attack"
+LIVE = "live"  # a probe, which only the Revelio format has
+
+IMAGE_COLUMNS = ("id", "label", "split", "method", "run", "pair_set")
 SOURCE_COLUMNS = ("face_a", "face_b", "subject_a", "subject_b")
-MANIFEST_COLUMNS = ("path", *TEXT_COLUMNS, "blend", *SOURCE_COLUMNS)
-INDEXES = {  # by Revelio's names: the label of the suspect, and whose live photo stands beside it
-    "BonafideAttemptIndex.txt": (BONA_FIDE, "face_a"),
-    "Criminal_MorphAttemptIndex.txt": (ATTACK, "face_a"),
-    "Accomplice_MorphAttemptIndex.txt": (ATTACK, "face_b"),
-}
-NO_BLEND = -1.0  # in a WebDataset record
+NO_BLEND = -1.0  # It stands for None in a WebDataset record.
 
 
 @dataclass(kw_only=True)
-class Entry:
-    """One exported image: its line of the manifest, and what was measured on it for the data card."""
+class ImageRecord:
+    """One exported image's line of the manifest, and what was measured on the image for the data card.
+
+    An export's receipts store these fields by name. A photo has only the sources that end in `_a`: itself.
+    """
 
     path: str = ""
+    """The path of its file, or of its WebDataset shard, within the export."""
     id: str
     label: str
     split: str
     method: str = ""
-    """Its run's readable name."""
+    """The readable name of its run."""
     run: str = ""
     pair_set: str = ""
     blend: float | None = None
@@ -53,19 +51,27 @@ class Entry:
     """Whether its metadata says that it is a morph."""
 
 
-def file_name(image_id: str, label: str, method: str, settings: Export) -> str:
-    """An image's path within its split's folder, or in its shard."""
-    name = f"{image_id}.{'png' if settings.codec == 'png' else 'jpg'}"
+class ExportedImage(NamedTuple):
+    """An image's record, and the bytes of its file."""
+
+    record: ImageRecord
+    data: bytes
+
+
+def file_name(image_id: str, label: str, run_name: str, settings: Export) -> str:
+    """An image's path within its split's folder, or within its WebDataset shard."""
+    suffix = "png" if settings.codec == "png" else "jpg"
+    name = f"{image_id}.{suffix}"
     if settings.format == "webdataset":
         return name
     if settings.format == "folders":
-        return f"{method or BONA_FIDE}/{name}"
-    prefixes = {BONA_FIDE: "bona_fide/source/", LIVE: "bona_fide/live/live_", ATTACK: f"morph_{method}/"}
-    return prefixes[label] + name
+        return f"{run_name or BONA_FIDE}/{name}"
+    revelio_prefixes = {BONA_FIDE: "bona_fide/source/", LIVE: "bona_fide/live/live_", ATTACK: f"morph_{run_name}/"}
+    return revelio_prefixes[label] + name
 
 
 def encoded(image: Image.Image, settings: Export, notice: str, facts: Mapping[str, Any]) -> bytes:
-    """An image's file, with the notice and the facts in its metadata."""
+    """An image's file, whose metadata holds the notice of what it is and the facts of how it was made."""
     if settings.codec == "png":
         text = {name: value if isinstance(value, str) else json.dumps(value) for name, value in facts.items()}
         return png.encode(image, Description=notice, Software="raymorph", **text)
@@ -76,8 +82,8 @@ def encoded(image: Image.Image, settings: Export, notice: str, facts: Mapping[st
     return file.getvalue()
 
 
-def read_header(data: bytes) -> tuple[str, str | None]:
-    """The form and the notice that an image's file states."""
+def read_form_and_notice(data: bytes) -> tuple[str, str | None]:
+    """An image file's form, as `ImageRecord` has it, and the notice in its metadata."""
     image = Image.open(io.BytesIO(data))
     form = f"{image.width} × {image.height} px {image.mode} {image.format}"
     if image.format == "PNG":
@@ -85,15 +91,15 @@ def read_header(data: bytes) -> tuple[str, str | None]:
     return form, image.getexif().get(ExifTags.Base.ImageDescription)
 
 
-def shard_bytes(samples: Iterable[tuple[Entry, bytes]], settings: Export) -> bytes:
-    """A WebDataset shard: a tar file in which the files of one stem are a sample."""
+def webdataset_shard(images: Iterable[ExportedImage], settings: Export) -> bytes:
+    """A WebDataset shard: a tar file in which an image, its record and its class share a stem."""
     file = io.BytesIO()
     with tarfile.open(mode="w", fileobj=file) as tar:
-        for entry, image in samples:
+        for record, image_data in images:
             members = {
-                file_name(entry.id, entry.label, entry.method, settings): image,
-                f"{entry.id}.json": json.dumps(_shard_record(entry)).encode(),
-                f"{entry.id}.cls": b"1" if entry.label == ATTACK else b"0",
+                file_name(record.id, record.label, record.method, settings): image_data,
+                f"{record.id}.json": _webdataset_json(record),
+                f"{record.id}.cls": b"1" if record.label == ATTACK else b"0",
             }
             for name, data in members.items():
                 member = tarfile.TarInfo(name)
@@ -102,37 +108,8 @@ def shard_bytes(samples: Iterable[tuple[Entry, bytes]], settings: Export) -> byt
     return file.getvalue()
 
 
-def _shard_record(entry: Entry) -> dict[str, str | float]:
+def _webdataset_json(record: ImageRecord) -> bytes:
     """A sample's JSON. Every key is always there and never null, as readers infer a schema from the first few."""
-    record = {column: getattr(entry, column) for column in TEXT_COLUMNS + SOURCE_COLUMNS}
-    record["blend"] = NO_BLEND if entry.blend is None else float(entry.blend)
-    return record
-
-
-def write_lists(out: StoragePath, entries: Iterable[Entry], probe_ids: Mapping[str, str], settings: Export) -> None:
-    """Writes the manifest and the format's own lists. `probe_ids` has the id of each photo's live photo."""
-    with ExitStack() as stack:
-        opened: dict[str, TextIO] = {}
-
-        def add_line(name: str, cells: Sequence[object], header: Sequence[str] = (), separator: str = ",") -> None:
-            is_first = name not in opened
-            if is_first:
-                opened[name] = stack.enter_context(files.writing(out / name))
-            writer = csv.writer(opened[name], delimiter=separator, lineterminator="\n")
-            if is_first and header:
-                writer.writerow(header)
-            writer.writerow(cells)
-
-        for entry in entries:
-            values = [getattr(entry, column) for column in MANIFEST_COLUMNS]
-            cells = ["" if value is None else as_text(str(value)) for value in values]
-            add_line("manifest.csv", cells, MANIFEST_COLUMNS)
-            if settings.format != "webdataset" and entry.label != LIVE:
-                for name in ("labels.csv", f"{entry.split}/labels.csv"):
-                    add_line(name, [out / entry.path, entry.label], ["image_path", "label"])
-            for index, (label, side) in INDEXES.items():
-                probe_id = probe_ids.get(getattr(entry, side))
-                if settings.format == "revelio" and entry.label == label and probe_id:
-                    suspect = file_name(entry.id, entry.label, entry.method, settings)
-                    live = file_name(probe_id, LIVE, "", settings)
-                    add_line(f"{entry.split}/{index}", [suspect, live], separator=" ")
+    values = {column: getattr(record, column) for column in IMAGE_COLUMNS + SOURCE_COLUMNS}
+    values["blend"] = NO_BLEND if record.blend is None else float(record.blend)
+    return json.dumps(values).encode()

@@ -4,30 +4,32 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image
 
 from raymorph.faces.labels import SPLITS, Face
 from raymorph.faces.media import medium_title
 from raymorph.mad.census import Census
-from raymorph.mad.data_card import data_card, terms
+from raymorph.mad.data_card import data_card
 from raymorph.mad.export_folder import FORMAT, ExportFolder
+from raymorph.mad.export_lists import write_lists
 from raymorph.mad.exported import (
     ATTACK,
     BONA_FIDE,
     LIVE,
     SOURCE_COLUMNS,
-    Entry,
+    ExportedImage,
+    ImageRecord,
     encoded,
     file_name,
-    read_header,
-    shard_bytes,
-    write_lists,
+    read_form_and_notice,
+    webdataset_shard,
 )
 from raymorph.mad.framing import Framing
 from raymorph.mad.grey import GreyImages, colourfulness, grey_images
 from raymorph.mad.selection import Selection, select
+from raymorph.mad.terms import ingredients_of
 from raymorph.settings import Export
 from raymorph.stages.cluster.attempts import Attempt
 from raymorph.stages.cluster.shards import chunks, run_shards
@@ -40,102 +42,31 @@ from raymorph.views import MASTER, View
 from raymorph.workspace.tables import read_table
 from raymorph.workspace.workspace import Workspace
 
-MOST_PHOTOS = 1024  # in a batch
+MOST_PHOTOS_PER_BATCH = 1024
 PHOTO_NOTICE = "Bona fide photograph, cropped by raymorph."
 
-Sample = tuple[Entry, bytes]
-"""An image's entry and its file."""
+
+class LabelledPhoto(NamedTuple):
+    """A photo that is to be exported as BONA_FIDE or as LIVE."""
+
+    face: Face
+    label: str
 
 
 @dataclass
-class Batch:
+class ExportBatch:
     """What one worker writes at a time: a shard's morphs, and a share of the photos."""
 
     number: int
     shard: str | None = None
+    """The name of its part of `morphs/`, unless it has only photos."""
     morph_count: int = 0
     morphs_hash: str = ""
     """A hash of the morphs' ids and splits."""
-    photos: list[tuple[Face, str]] = field(default_factory=list)
-    """Each photo with its label."""
+    photos: list[LabelledPhoto] = field(default_factory=list)
 
     def __len__(self) -> int:
         return self.morph_count + len(self.photos)
-
-
-@dataclass(frozen=True)
-class Exporter:
-    """The worker that writes a batch, unless the folder already has it whole."""
-
-    workspace: Workspace
-    folder: ExportFolder
-    framing: Framing
-    grey: GreyImages
-    names: Mapping[str, str]
-    """Each run's readable name, by its stored name."""
-    descriptions: Mapping[str, Mapping[str, object]]
-    """How each run was made."""
-    settings: Export
-
-    def __call__(self, batch: Batch, _: Attempt) -> None:
-        self.folder.check_is_visible()
-        if self.folder.has_batch(batch.number):
-            return
-        samples = [*self._morphs(batch), *self._photos(batch)]
-        samples.sort(key=lambda sample: sample[0].id)  # Ids are hashes, so this mixes the labels.
-        contents = self._as_shards(samples, batch) if self.settings.format == "webdataset" else self._as_files(samples)
-        self.folder.write_batch(batch.number, contents, [entry for entry, _ in samples])
-
-    def _as_files(self, samples: Sequence[Sample]) -> dict[str, bytes]:
-        for entry, _ in samples:
-            entry.path = f"{entry.split}/{file_name(entry.id, entry.label, entry.method, self.settings)}"
-        return {entry.path: data for entry, data in samples}
-
-    def _as_shards(self, samples: Sequence[Sample], batch: Batch) -> dict[str, bytes]:
-        by_path = defaultdict(list)
-        for entry, data in samples:
-            entry.path = f"{entry.split}/{entry.split}-{batch.number:06d}.tar"
-            by_path[entry.path].append((entry, data))
-        return {path: shard_bytes(members, self.settings) for path, members in by_path.items()}
-
-    def _morphs(self, batch: Batch) -> Iterator[Sample]:
-        if batch.shard is None:
-            return
-        for row in read_table(self.workspace.part("morphs", batch.shard)).to_pylist():
-            copied = {column: row[column] for column in ("split", "run", "pair_set", "blend", *SOURCE_COLUMNS)}
-            entry = Entry(id=row["morph_id"], label=ATTACK, method=self.names[row["run"]], **copied)
-            is_grey = self.grey.includes(entry.id, entry.face_a, entry.face_b)
-            image = self.framing(row["image"], View(*row["view"]), entry.id, is_grey)
-            facts = {
-                "morph_id": entry.id,
-                "method": entry.method,
-                "run": entry.run,
-                "face_a": entry.face_a,
-                "face_b": entry.face_b,
-                "blend": entry.blend,
-                "medium": medium_title(self.framing.medium),
-                "settings": self.descriptions[entry.run],
-            }
-            yield self._sample(entry, image, png.MORPH_NOTICE, facts)
-
-    def _photos(self, batch: Batch) -> Iterator[Sample]:
-        masters = self.workspace.images([face for face, _ in batch.photos])
-        for (face, label), master in zip(batch.photos, masters, strict=True):
-            entry = Entry(id=face.face_id, label=label, split=face.split, face_a=face.face_id, subject_a=face.subject)
-            facts = {"face_id": face.face_id}
-            if label == LIVE:
-                image = self.framing.live(master)
-            else:
-                image = self.framing(master, MASTER, face.face_id, self.grey.includes(face.face_id))
-                facts["medium"] = medium_title(self.framing.medium)
-            yield self._sample(entry, image, PHOTO_NOTICE, facts)
-
-    def _sample(self, entry: Entry, image: Image.Image, notice: str, facts: Mapping[str, Any]) -> Sample:
-        """Encodes the image, and measures what the data card will say of it."""
-        data = encoded(image, self.settings, notice, facts)
-        form, stated_notice = read_header(data)
-        is_marked = stated_notice == png.MORPH_NOTICE
-        return replace(entry, form=form, is_marked=is_marked, is_grey=colourfulness(image) == 0), data
 
 
 def export(location: Location, target: Location, settings: Export | None = None) -> Outcome:
@@ -146,29 +77,20 @@ def export(location: Location, target: Location, settings: Export | None = None)
     workspace = Workspace.open(location)
     settings = check_settings(settings or workspace.settings.export)
     selection = select(workspace, settings)
-    involved = terms(selection, settings.terms)
+    ingredients = ingredients_of(selection, settings.terms)
     probe_of = selection.probe_of() if settings.format == "revelio" else {}
-    batches = _batches(selection, probe_of)
-    folder = ExportFolder(to_path(target), _key(selection, batches, settings))
+    batches = _plan_batches(selection, probe_of)
+    folder = ExportFolder(to_path(target), _export_key(selection, batches, settings))
 
     with folder.claimed(settings.recorded("terms")):
-        grey = grey_images(selection, selection.splits)
-        descriptions = {name: run.described() for name, run in selection.runs.items()}
-        make_worker = partial(
-            Exporter, workspace, folder, selection.framing, grey, selection.names, descriptions, settings
-        )
-        run_shards(workspace, make_worker, batches, replace(settings, gpus_per_worker=0), "Exporting", "image")
-
+        _write_images(selection, batches, folder, settings)
         census = Census([*selection.faces, *selection.sources.values()])
-        entries = folder.entries([batch.number for batch in batches])
+        records = folder.image_records([batch.number for batch in batches])
         probe_ids = {face_id: probe.face_id for face_id, probe in probe_of.items()}
-        write_lists(folder.root, census.counting(entries), probe_ids, settings)
-        files.replace(folder.root / "README.md", data_card(selection, settings, census, involved).encode())
+        write_lists(folder.root, census.counting(records), probe_ids, settings)
+        files.replace(folder.root / "README.md", data_card(selection, settings, census, ingredients).encode())
 
-    for line in selection.left_out:
-        note(line)
-    if lacking := [split for split in SPLITS if split not in selection.splits]:
-        note(f"No morphs of the {' or '.join(lacking)} split: for some, run raymorph pairs --split, then generate.")
+    _note_what_is_missing(selection)
     morphs = counted(census.total(ATTACK), "morph")
     photos = counted(census.total(BONA_FIDE), "bona fide image")
     return Outcome(
@@ -177,38 +99,149 @@ def export(location: Location, target: Location, settings: Export | None = None)
     )
 
 
-def _batches(selection: Selection, probe_of: Mapping[str, Face]) -> list[Batch]:
+def _plan_batches(selection: Selection, probe_of: Mapping[str, Face]) -> list[ExportBatch]:
     """A batch for each shard of morphs. Each split's photos are spread over its batches, and over more if need be."""
-    batches: list[Batch] = []
+    batches: list[ExportBatch] = []
     batches_by_split = defaultdict(list)
     for _, shard, table in selection.morphs("morph_id", "split"):
-        batch = Batch(len(batches), shard.name, len(table), digest(table.to_pydict()))
+        morphs_hash = digest(table.to_pydict())
+        batch = ExportBatch(number=len(batches), shard=shard.name, morph_count=len(table), morphs_hash=morphs_hash)
         batches.append(batch)
         for split in table["split"].unique().to_pylist():
             batches_by_split[split].append(batch)
 
-    live = dict.fromkeys(probe_of[face.face_id] for face in selection.bona_fide if face.face_id in probe_of)
-    photos = [(face, BONA_FIDE) for face in selection.bona_fide] + [(face, LIVE) for face in live]
-    photos.sort(key=lambda photo: photo[0].part)  # A batch then reads few parts.
+    photos = _labelled_photos(selection, probe_of)
     for split in selection.splits:
         split_batches = batches_by_split[split]
-        split_photos = [(face, label) for face, label in photos if face.split == split]
-        share_size = min(MOST_PHOTOS, len(split_photos) // len(split_batches) + 1)
+        split_photos = [photo for photo in photos if photo.face.split == split]
+        share_size = min(MOST_PHOTOS_PER_BATCH, len(split_photos) // len(split_batches) + 1)
         for index, share in enumerate(chunks(split_photos, share_size)):
             if index < len(split_batches):
                 split_batches[index].photos += share
             else:
-                batches.append(Batch(len(batches), photos=list(share)))
+                batches.append(ExportBatch(number=len(batches), photos=list(share)))
     return [batch for batch in batches if len(batch)]
 
 
-def _key(selection: Selection, batches: Sequence[Batch], settings: Export) -> str:
+def _labelled_photos(selection: Selection, probe_of: Mapping[str, Face]) -> list[LabelledPhoto]:
+    """The bona fide photos and their probes, in the order of their stored parts, so that a batch reads few parts."""
+    probes = [probe_of[face.face_id] for face in selection.bona_fide if face.face_id in probe_of]
+    photos = [LabelledPhoto(face, BONA_FIDE) for face in selection.bona_fide]
+    photos += [LabelledPhoto(probe, LIVE) for probe in dict.fromkeys(probes)]
+    return sorted(photos, key=lambda photo: photo.face.part)
+
+
+def _export_key(selection: Selection, batches: Sequence[ExportBatch], settings: Export) -> str:
     """A hash of all that shapes the export's images and their paths."""
-    contents = []
+    batch_hashes = []
     for batch in batches:
         photos = [(face.face_id, face.subject, face.split, label) for face, label in batch.photos]
-        contents.append(digest(batch.morphs_hash, photos))
+        batch_hashes.append(digest(batch.morphs_hash, photos))
     collections = sorted({face.collection for face in selection.faces})
     face_detectors = [selection.workspace.collection(name)["detector"] for name in collections]
-    shaping_settings = settings.recorded("terms", "methods", "pairs")  # The batches show what those two chose.
-    return digest(FORMAT, shaping_settings, vars(selection.framing), selection.names, face_detectors, contents)
+    # The terms shape only the data card, and the batches show what `methods` and `pairs` chose.
+    shaping_settings = settings.recorded("terms", "methods", "pairs")
+    return digest(FORMAT, shaping_settings, vars(selection.framing), selection.names, face_detectors, batch_hashes)
+
+
+def _write_images(selection: Selection, batches: Sequence[ExportBatch], folder: ExportFolder, settings: Export) -> None:
+    """Has the cluster write each batch that the folder lacks."""
+    workspace = selection.workspace
+    grey = grey_images(selection, selection.splits)
+    descriptions = {name: run.described() for name, run in selection.runs.items()}
+    make_worker = partial(Exporter, workspace, folder, selection.framing, grey, selection.names, descriptions, settings)
+    run_shards(workspace, make_worker, batches, replace(settings, gpus_per_worker=0), "Exporting", "image")
+
+
+def _note_what_is_missing(selection: Selection) -> None:
+    """Tells the user of the runs that were left out, and of the splits that have no morphs."""
+    for line in selection.left_out:
+        note(line)
+    empty_splits = [split for split in SPLITS if split not in selection.splits]
+    if empty_splits:
+        note(
+            f"There are no morphs of the {' or '.join(empty_splits)} split. "
+            f"To get some, run raymorph pairs --split {empty_splits[0]}, and then generate."
+        )
+
+
+@dataclass(frozen=True)
+class Exporter:
+    """The worker that writes a batch, unless the folder already has it whole."""
+
+    workspace: Workspace
+    folder: ExportFolder
+    framing: Framing
+    grey: GreyImages
+    run_names: Mapping[str, str]
+    """Each run's readable name, by its stored name."""
+    run_descriptions: Mapping[str, Mapping[str, object]]
+    """The settings that each run was made with, by its stored name."""
+    settings: Export
+
+    def __call__(self, batch: ExportBatch, _: Attempt) -> None:
+        self.folder.check_is_visible()
+        if self.folder.has_batch(batch.number):
+            return
+        images = [*self._morphs(batch), *self._photos(batch)]
+        images.sort(key=lambda image: image.record.id)  # Ids are hashes, so this mixes the labels.
+        for image in images:
+            image.record.path = self._path(image.record, batch)
+        self.folder.write_batch(batch.number, self._files(images), [image.record for image in images])
+
+    def _path(self, record: ImageRecord, batch: ExportBatch) -> str:
+        """The path within the export of an image's file, or of its WebDataset shard."""
+        if self.settings.format == "webdataset":
+            return f"{record.split}/{record.split}-{batch.number:06d}.tar"
+        return f"{record.split}/{file_name(record.id, record.label, record.method, self.settings)}"
+
+    def _files(self, images: Sequence[ExportedImage]) -> dict[str, bytes]:
+        """The files that hold the images, by path."""
+        if self.settings.format != "webdataset":
+            return {image.record.path: image.data for image in images}
+        images_by_path = defaultdict(list)
+        for image in images:
+            images_by_path[image.record.path].append(image)
+        return {path: webdataset_shard(members, self.settings) for path, members in images_by_path.items()}
+
+    def _morphs(self, batch: ExportBatch) -> Iterator[ExportedImage]:
+        if batch.shard is None:
+            return
+        for row in read_table(self.workspace.part("morphs", batch.shard)).to_pylist():
+            copied_columns = {column: row[column] for column in ("split", "run", "pair_set", "blend", *SOURCE_COLUMNS)}
+            record = ImageRecord(id=row["morph_id"], label=ATTACK, method=self.run_names[row["run"]], **copied_columns)
+            is_grey = self.grey.includes(record.id, record.face_a, record.face_b)
+            image = self.framing(row["image"], View(*row["view"]), record.id, is_grey)
+            facts = {
+                "morph_id": record.id,
+                "method": record.method,
+                "run": record.run,
+                "face_a": record.face_a,
+                "face_b": record.face_b,
+                "blend": record.blend,
+                "medium": medium_title(self.framing.medium),
+                "settings": self.run_descriptions[record.run],
+            }
+            yield self._encode(record, image, png.MORPH_NOTICE, facts)
+
+    def _photos(self, batch: ExportBatch) -> Iterator[ExportedImage]:
+        masters = self.workspace.images([photo.face for photo in batch.photos])
+        for (face, label), master in zip(batch.photos, masters, strict=True):
+            record = ImageRecord(
+                id=face.face_id, label=label, split=face.split, face_a=face.face_id, subject_a=face.subject
+            )
+            facts = {"face_id": face.face_id}
+            if label == LIVE:
+                image = self.framing.live(master)
+            else:
+                image = self.framing(master, MASTER, face.face_id, self.grey.includes(face.face_id))
+                facts["medium"] = medium_title(self.framing.medium)
+            yield self._encode(record, image, PHOTO_NOTICE, facts)
+
+    def _encode(self, record: ImageRecord, image: Image.Image, notice: str, facts: Mapping[str, Any]) -> ExportedImage:
+        """Encodes the image, and measures what the data card will say of it."""
+        data = encoded(image, self.settings, notice, facts)
+        form, stated_notice = read_form_and_notice(data)
+        is_marked = stated_notice == png.MORPH_NOTICE
+        is_grey = colourfulness(image) == 0
+        return ExportedImage(replace(record, form=form, is_marked=is_marked, is_grey=is_grey), data)

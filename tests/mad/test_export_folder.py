@@ -16,7 +16,7 @@ from raymorph.mad.census import Census
 from raymorph.mad.data_card import data_card
 from raymorph.mad.dataset import MorphDataset
 from raymorph.mad.export_folder import ExportFolder
-from raymorph.mad.exported import Entry
+from raymorph.mad.exported import ImageRecord
 from raymorph.mad.selection import select
 from raymorph.settings import Export
 from raymorph.stages.export import export
@@ -184,7 +184,9 @@ def test_the_card_counts_what_was_written(source, out):
 def test_the_card_claims_nothing_that_the_images_contradict(source, drawn):
     selection = select(drawn, Export())
     face = selection.faces[0]
-    photo = Entry(id="a", label="bonafide", split="test", face_a=face.face_id, subject_a=face.subject, form="small")
+    photo = ImageRecord(
+        id="a", label="bonafide", split="test", face_a=face.face_id, subject_a=face.subject, form="small"
+    )
     census = Census(selection.faces)
     list(census.counting([photo, replace(photo, label="attack", split="train", form="large")]))
     checks = [line for line in data_card(selection, Export(), census, []).splitlines() if line.startswith("- **")]

@@ -5,8 +5,8 @@ from raymorph.mad.selection import select
 from raymorph.report.detection import Findings
 from raymorph.settings import Detect
 from raymorph.stages.cluster import shared_cluster
-from raymorph.stages.detect.user_scores import user_findings
 from raymorph.stages.detect.reference import reference_findings
+from raymorph.stages.detect.user_scores import user_findings
 from raymorph.stages.progress import Outcome, how_to_open_report, note
 from raymorph.storage.paths import Location
 from raymorph.validation import check_settings
