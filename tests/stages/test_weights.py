@@ -4,27 +4,28 @@ import hashlib
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from raymorph.cli import main
 from raymorph.errors import UserError
-from raymorph.generators.published import PUBLISHED
+from raymorph.mad.detectors import DETECTORS
 from raymorph.pretrained.weights import Weights
 from raymorph.recognition import pocketnet
 from raymorph.recognition.catalog import BUILT_IN, find_system, installed_names
-from raymorph.stages.weights import models, weights
+from raymorph.stages.weights import pretrained_models, weights
 
 
 @pytest.fixture(scope="module")
 def fetched(tmp_path_factory):
     """Two different files of PocketNet."""
-    folder, layout = tmp_path_factory.mktemp("fetched"), pocketnet.port().layout()
+    folder = tmp_path_factory.mktemp("fetched")
+    layout = pocketnet.port().layout()
     for value in (1, 2):
-        torch.save(
-            {key: torch.full(shape, value / 9) for key, shape in layout.items()}, folder / f"{value}backbone.pth"
-        )
+        tensors = {key: torch.full(shape, value / 9) for key, shape in layout.items()}
+        torch.save(tensors, folder / f"{value}backbone.pth")
     return sorted(folder.iterdir())
 
 
@@ -33,7 +34,10 @@ def server(monkeypatch):
     """Stands at PocketNet's address."""
 
     class Handler(BaseHTTPRequestHandler):
-        status, body, missing, requests = 200, b"", 0, 0
+        status = 200
+        body = b""
+        missing = 0  # bytes that it promises and does not send
+        requests = 0
 
         def do_GET(self):
             Handler.requests += 1
@@ -46,9 +50,9 @@ def server(monkeypatch):
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Handler) as running:
-        own, *rest = BUILT_IN["pocketnet"]
+        pocketnet_weights, *rest = BUILT_IN["pocketnet"]
         address = f"http://127.0.0.1:{running.server_port}/backbone.pth"
-        monkeypatch.setitem(BUILT_IN, "pocketnet", (replace(own, download=address), *rest))
+        monkeypatch.setitem(BUILT_IN, "pocketnet", (replace(pocketnet_weights, download=address), *rest))
         threading.Thread(target=running.serve_forever, args=[0.01]).start()
         yield Handler
         running.shutdown()
@@ -57,10 +61,13 @@ def server(monkeypatch):
 def test_every_model_is_listed_with_its_source_and_terms_and_none_is_fetched(own_weights, server, capsys):
     main(["weights"])
     listing = capsys.readouterr().out
-    assert {model.name for model in models()} >= {*BUILT_IN, "retinaface", "stylegan2", "vq-f4", "vgg16"}
-    for model in models():
-        assert f"{model.name} ({model.use}): {'installed' if model.name == 'dlib' else 'not installed'}" in listing
-        assert model.weights.terms and model.weights.terms in listing and model.weights.source in listing
+    names = {model.name for model in pretrained_models()}
+    assert names >= {*BUILT_IN, "retinaface", "stylegan2", "vq-f4", "vgg16", "resnet18"}
+    for model in pretrained_models():
+        assert f"{model.name} ({model.purpose}): {'installed' if model.name == 'dlib' else 'not installed'}" in listing
+        assert model.weights.terms
+        assert model.weights.terms in listing
+        assert model.weights.source in listing
     with pytest.raises(UserError, match="raymorph weights"):
         find_system("pocketnet")
     assert server.requests == 0
@@ -71,7 +78,8 @@ def test_a_model_is_downloaded_once(own_weights, server, fetched, capsys):
     main(["weights", "PocketNet", "--download"])
     assert capsys.readouterr().out == f"Put pocketnet in {own_weights}/pocketnet.pth. Terms: CC BY-NC-SA 4.0.\n"
     assert [path.read_bytes() for path in own_weights.iterdir()] == [server.body]
-    assert "already" in weights("pocketnet", download=True) and server.requests == 1
+    assert "already" in weights("pocketnet", download=True)
+    assert server.requests == 1
     (own_weights / "pocketnet.pth").write_bytes(b"cut")
     with pytest.raises(UserError, match="move it away"):
         weights("pocketnet", download=True)
@@ -102,14 +110,14 @@ def test_adopting_copies_and_never_overwrites(own_weights, fetched):
     assert [path.read_bytes() for path in own_weights.iterdir()] == [fetched[0].read_bytes()]
 
 
-@pytest.mark.parametrize("how", ["download", "adopt"])
-def test_the_first_model_may_go_to_an_empty_s3_prefix(s3, server, fetched, monkeypatch, how):
+@pytest.mark.parametrize("flag", ["download", "adopt"])
+def test_the_first_model_may_go_to_an_empty_s3_prefix(s3, server, fetched, monkeypatch, flag):
     monkeypatch.setenv("RAYMORPH_WEIGHTS", str(s3))
     assert "pocketnet (face recognition): not installed" in weights()
     with pytest.raises(UserError, match="holds no files; correct the address"):
         installed_names()
     server.body = fetched[0].read_bytes()
-    request = {"download": True} if how == "download" else {"adopt": fetched[0]}
+    request = {"download": True} if flag == "download" else {"adopt": fetched[0]}
     assert weights("pocketnet", **request).startswith(f"Put pocketnet in {s3}/pocketnet.pth.")
     assert installed_names() == ["dlib", "pocketnet"]
     assert find_system("pocketnet").file.data == fetched[0].read_bytes()
@@ -121,7 +129,8 @@ def test_the_first_model_may_go_to_an_empty_s3_prefix(s3, server, fetched, monke
 )
 def test_a_file_is_stored_under_the_name_that_fits_it(own_weights, tmp_path, monkeypatch, name, data, stored):
     hashes = {"a.pt": hashlib.sha256(b"first").hexdigest(), "b.onnx": hashlib.sha256(b"second").hexdigest()}
-    monkeypatch.setitem(PUBLISHED, "toy", (Weights(hashes | {"own.pt": None}, "its maker"), lambda path: None))
+    toy_weights = Weights(hashes | {"own.pt": None}, "its maker")
+    monkeypatch.setitem(DETECTORS, "toy", SimpleNamespace(weights=toy_weights, load_weights=lambda path: None))
     (tmp_path / name).write_bytes(data)
     if stored:
         weights("toy", adopt=tmp_path / name)
