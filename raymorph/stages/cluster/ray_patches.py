@@ -9,7 +9,6 @@ import os
 import secrets
 import site
 import tempfile
-import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -153,14 +152,6 @@ def start_quietly(actor_class: Any, argument: object) -> Any:
 # Ray Data
 
 
-@contextmanager
-def no_remote_args_warning() -> Iterator[None]:
-    """Hides Ray Data's warning about `ray_remote_args`, an argument that raymorph does not pass."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "`ray_remote_args`")
-        yield
-
-
 def hide_progress(dataset: Any) -> None:
     """Turns off Ray Data's own banner and bars. They count blocks, where raymorph's bar counts faces or morphs."""
     dataset.context.enable_progress_bars = False
@@ -196,7 +187,7 @@ def trainer_without_process_group(*arguments: Any, **options: Any) -> Any:
     return DataParallelTrainer(*arguments, **options)
 
 
-def trainer_leaves_ctrl_c(trainer: Any) -> AbstractContextManager[None]:
+def no_train_sigint_handler(trainer: Any) -> AbstractContextManager[None]:
     """Keeps a trainer from taking over Ctrl-C, after which it would exit with status 0."""
     return _replaced(trainer, "_register_sigint_handler", _do_nothing)
 
@@ -214,7 +205,7 @@ def is_start_timeout(error: BaseException) -> bool:
 # Ray Tune
 
 
-def tune_leaves_ctrl_c() -> AbstractContextManager[None]:
+def no_tune_sigint_handler() -> AbstractContextManager[None]:
     """Keeps Ray Tune from taking over Ctrl-C, after which it would return as if the sweep had ended."""
     return _environment(TUNE_DISABLE_SIGINT_HANDLER="1")
 

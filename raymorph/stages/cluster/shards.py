@@ -60,7 +60,6 @@ def run_shards(
         workspace.visibility_check() as check_visibility,
         _ledger() as ledger,
         progress_bar(label, done + sum(map(len, shards)), unit, done) as bar,
-        ray_patches.no_remote_args_warning(),
     ):
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
         pool = actor_pool(resources, len(shards))

@@ -109,7 +109,7 @@ def _run_trials(
     with (
         cluster(),
         study.job.workspace.visibility_check() as check_visibility,
-        ray_patches.tune_leaves_ctrl_c(),
+        ray_patches.no_tune_sigint_handler(),
         ray_patches.no_tune_output(),
         tempfile.TemporaryDirectory(prefix="raymorph-", ignore_cleanup_errors=True) as scratch,
         progress_bar(label, done + count, "trial", done) as bar,

@@ -95,7 +95,7 @@ def _run_group(
         trainer = _ray_trainer(train_worker, pool, job.settings.name, scratch)
         # Ray Train gets this thread, and the progress bar another. A second thread that waited in Ray Train could not
         # be stopped, and would crash the process when Ray shuts down.
-        with ThreadPoolExecutor(1) as thread, ray_patches.trainer_leaves_ctrl_c(trainer):
+        with ThreadPoolExecutor(1) as thread, ray_patches.no_train_sigint_handler(trainer):
             last_step = thread.submit(_show_progress, reports, has_ended, job.steps, check_lock)
             try:
                 trainer.fit()
