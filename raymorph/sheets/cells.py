@@ -11,11 +11,12 @@ _NO_VALUE_WORDS = frozenset({"NA", "NaN", "nan", "NULL", "null", "None"})
 
 
 def is_number(cell: str) -> bool:
+    """Whether the cell is a number in digits, with a decimal point, a decimal comma or neither."""
     return bool(_NUMBER.fullmatch(cell))
 
 
 def as_number(cell: str) -> float:
-    """The value of a cell that `is_number`. A comma is a decimal one."""
+    """The value of a cell that `is_number`. A comma in it is taken as a decimal comma."""
     return float(cell.replace(",", ".").replace("−", "-"))
 
 

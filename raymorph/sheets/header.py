@@ -35,10 +35,10 @@ class Headings:
 
     def recognise(self, row: Row) -> bool:
         """Whether the row names every required kind. A word that stands alone is a title."""
-        return _filled(row) > 1 and all(self.columns(row, kind) for kind in self.required)
+        return _count_filled(row) > 1 and all(self.columns(row, kind) for kind in self.required)
 
 
-class Top(NamedTuple):
+class Preamble(NamedTuple):
     """What stands above a table's data."""
 
     header: Row | None
@@ -46,7 +46,7 @@ class Top(NamedTuple):
     """The rows that are not data: the titles and the header, but no comments."""
 
 
-def find_header(rows: Sequence[Row], headings: Headings, is_data: Callable[[Row], bool]) -> Top:
+def find_header(rows: Sequence[Row], headings: Headings, is_data: Callable[[Row], bool]) -> Preamble:
     """The header and the titles among a table's first rows.
 
     The header stands above the first row that `is_data`. It is, in order of preference:
@@ -54,36 +54,49 @@ def find_header(rows: Sequence[Row], headings: Headings, is_data: Callable[[Row]
     2. a row in the author's own words, which is the last above the data and is as wide as the data;
     3. a comment with the required headings that is as wide as the data, as NumPy writes one.
     """
-    start = _start_of_data(rows, headings, is_data)
-    above = [row for row in rows[:start] if not row.is_comment]
-    data = [row for row in rows[start:] if not row.is_comment]
+    data_start = _start_of_data(rows, headings, is_data)
+    above = [row for row in rows[:data_start] if not row.is_comment]
+    data = [row for row in rows[data_start:] if not row.is_comment]
 
-    if recognised := [row for row in above if headings.recognise(row)]:
-        header = max(recognised, key=lambda row: (headings.count(row), _filled(row), row.line))
-        return Top(header, [row for row in above if row.line <= header.line])
+    recognised = [row for row in above if headings.recognise(row)]
+    if recognised:
+        header = max(recognised, key=lambda row: (headings.count(row), _count_filled(row), row.line))
+        return Preamble(header, [row for row in above if row.line <= header.line])
     if not data:
-        return Top(None, [])
+        return Preamble(None, [])
 
     data_widths = {len(data[0].cells), max(len(row.cells) for row in data)}
-    if above and len(above[-1].cells) > 1 and len(above[-1].cells) in data_widths:
-        return Top(above[-1], above)
-    for row in reversed(rows[:start]):
+    last_width = len(above[-1].cells) if above else 0
+    if last_width > 1 and last_width in data_widths:
+        return Preamble(above[-1], above)
+    for row in reversed(rows[:data_start]):
         if len(row.cells) in data_widths and headings.recognise(row):
-            return Top(row, above)
-    return Top(None, above)
+            return Preamble(row, above)
+    return Preamble(None, above)
 
 
 def _start_of_data(rows: Sequence[Row], headings: Headings, is_data: Callable[[Row], bool]) -> int:
-    """The index of the first row of data. A title such as `Version,2` is not one if a wider header follows it."""
+    """The index of the first row of data, or the number of rows if there is none."""
+    for index in range(_end_of_evident_header(rows, headings, is_data), len(rows)):
+        if not rows[index].is_comment and is_data(rows[index]):
+            return index
+    return len(rows)
+
+
+def _end_of_evident_header(rows: Sequence[Row], headings: Headings, is_data: Callable[[Row], bool]) -> int:
+    """The index after a row that has the required headings and is wider than all above it, or 0 if there is none.
+
+    Nothing above such a row is data, not even a title that looks like data, such as `Version,2`.
+    """
     uncommented = [(index, row) for index, row in enumerate(rows) if not row.is_comment]
-    widest = 0
+    greatest_width = 0
     for index, row in uncommented[:_MOST_TITLES]:
-        if headings.recognise(row) and _filled(row) > widest and not is_data(row):
-            uncommented = [(later_index, later) for later_index, later in uncommented if later_index > index]
-            break
-        widest = max(widest, _filled(row))
-    return next((index for index, row in uncommented if is_data(row)), len(rows))
+        width = _count_filled(row)
+        if headings.recognise(row) and width > greatest_width and not is_data(row):
+            return index + 1
+        greatest_width = max(greatest_width, width)
+    return 0
 
 
-def _filled(row: Row) -> int:
+def _count_filled(row: Row) -> int:
     return sum(bool(cell) for cell in row.cells)

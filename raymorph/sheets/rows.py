@@ -25,6 +25,7 @@ class Row(NamedTuple):
     """One line of a table."""
 
     line: int
+    """The line's number in its file, from 1."""
     cells: list[str]
     """The cells up to the last that is filled, without the spaces around them."""
     width: int
@@ -40,13 +41,13 @@ class Row(NamedTuple):
 
 
 def read_rows(path: StoragePath) -> Iterator[Row]:
-    """The rows that hold anything, as they are read."""
+    """The rows of a table that hold anything, one by one as the file is read."""
     separator = _find_separator(path)
-    for number, line in enumerate(read_lines(path), 1):
+    for line_number, line in enumerate(read_lines(path), 1):
         text = line.removesuffix("\n")
         if _DECORATION.fullmatch(text):
             continue
-        row = _split(text, number, separator)
+        row = _parse_row(text, line_number, separator)
         if not row.is_comment:
             _check_row(path, row)
         if row.cells:
@@ -54,33 +55,39 @@ def read_rows(path: StoragePath) -> Iterator[Row]:
 
 
 def _find_separator(path: StoragePath) -> str:
-    filled = (line for line in read_lines(path) if line.strip() and not _COMMENT_MARK.match(line))
-    lines = list(itertools.islice(filled, SAMPLED_ROWS))
-    separator = max(SEPARATORS, key=lambda candidate: sum(candidate in line.strip() for line in lines))
-    separated = sum(separator in line for line in lines)
-    spaced = sum(len(line.split(maxsplit=1)) > 1 for line in lines)
+    """The separator that most of the file's first lines have."""
+    content_lines = (line for line in read_lines(path) if line.strip() and not _COMMENT_MARK.match(line))
+    lines = list(itertools.islice(content_lines, SAMPLED_ROWS))
+
+    def count_lines_holding(separator: str) -> int:
+        return sum(separator in line.strip() for line in lines)
+
+    separator = max(SEPARATORS, key=count_lines_holding)
+    separated_count = sum(separator in line for line in lines)
+    spaced_count = sum(len(line.split(maxsplit=1)) > 1 for line in lines)
     # Names may hold spaces, so spaces separate cells only where nothing else does.
-    if spaced > separated and 2 * separated <= len(lines):
+    if spaced_count > separated_count and separated_count <= len(lines) / 2:
         return " "
     return separator
 
 
-def _split(text: str, number: int, separator: str) -> Row:
-    mark = _COMMENT_MARK.match(text)
-    if mark:
-        text = text[mark.end() :]
+def _parse_row(text: str, line_number: int, separator: str) -> Row:
+    comment_mark = _COMMENT_MARK.match(text)
+    if comment_mark:
+        text = text[comment_mark.end() :]
     if separator == " ":
         text = text.replace("\t", " ").strip()
     # The line break ends up inside a cell whose quote is not closed, which is how `_check_row` notices.
-    written = next(csv.reader([text + "\n"], delimiter=separator, skipinitialspace=True))
-    cells = [cell if cell.endswith("\n") else cell.strip() for cell in written]
+    raw_cells = next(csv.reader([text + "\n"], delimiter=separator, skipinitialspace=True))
+    cells = [cell if cell.endswith("\n") else cell.strip() for cell in raw_cells]
     while cells and not cells[-1]:
         cells.pop()
     is_quoted_comment = bool(cells) and cells[0].startswith("# ")
-    return Row(number, cells, len(written), bool(mark) or is_quoted_comment)
+    return Row(line_number, cells, width=len(raw_cells), is_comment=bool(comment_mark) or is_quoted_comment)
 
 
 def _check_row(path: StoragePath, row: Row) -> None:
+    """Refuses a row that has too many cells, or a quote that is not closed."""
     if len(row.cells) > MOST_CELLS:
         raise UserError(f"{path} line {row.line} has over {MOST_CELLS:,} cells; put each row on its own line")
     if row.cells and row.cells[-1].endswith("\n"):

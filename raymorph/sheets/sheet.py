@@ -13,14 +13,21 @@ _INDEX_HEADING = re.compile(r"|unnamed\d+|index|idx|level\d|row|no|nr")
 
 
 class Sheet:
-    """A table whose rows of data can be gone through once. Columns count from 0, and in messages from 1."""
+    """A table whose rows of data can be gone through once. Columns count from 0, and in messages from 1.
+
+    Its reader says which `headings` it knows, and with `is_data` what a row of data looks like. The layout is worked
+    out from the first rows, and the rest are read as they are asked for.
+    """
 
     def __init__(self, path: StoragePath, headings: Headings, is_data: Callable[[Row], bool]) -> None:
         self.path = path
         self._headings = headings
-        self._unread = read_rows(path)
+        self._unread_rows = read_rows(path)
         first_rows = self._read_first_rows()
-        self.header, self.skipped = find_header(first_rows, headings, is_data)
+        preamble = find_header(first_rows, headings, is_data)
+        self.header = preamble.header
+        self.skipped = preamble.skipped
+        """The titles and the header."""
         self.is_named = self.header is not None and headings.recognise(self.header)
         """Whether the header has the headings that the reader requires."""
 
@@ -31,15 +38,15 @@ class Sheet:
 
         rows = [*self.sample, self.header] if self.header else self.sample
         self._width = max(len(row.cells) for row in rows)
-        filled = [column for column in range(self._width) if any(row.cell(column) for row in rows)]
-        self._index_columns = list(itertools.takewhile(self._is_index, filled[:-1]))
-        self.columns = filled[len(self._index_columns) :]
+        filled_columns = [column for column in range(self._width) if any(row.cell(column) for row in rows)]
+        self._index_columns = list(itertools.takewhile(self._is_index, filled_columns[:-1]))
+        self.columns = filled_columns[len(self._index_columns) :]
         """The columns that hold anything, but for those that only number the rows, as a pandas index does."""
         self._column_set = set(self.columns)
 
     def __iter__(self) -> Iterator[Row]:
         yield from self.sample
-        yield from filter(self._is_content, self._unread)
+        yield from filter(self._is_content, self._unread_rows)
 
     def where(self, row: Row) -> str:
         """The file and the line, to begin a message with."""
@@ -75,15 +82,15 @@ class Sheet:
     def column(self, kind: str) -> int | None:
         """The column with a heading of this kind. Several are refused, unless they group the rows alike."""
         columns = self.headed(kind)
-        for other in columns[1:]:
-            combinations = {(row.cell(columns[0]), row.cell(other)) for row in self.sample}
-            firsts = {first for first, _ in combinations}
-            seconds = {second for _, second in combinations}
-            if not len(firsts) == len(seconds) == len(combinations):
+        if not columns:
+            return None
+        first, *others = columns
+        for other in others:
+            if not self._group_rows_alike(first, other):
                 raise self.header_error(
-                    f"{self.describe(columns[0])} and {self.describe(other)} may each be the {kind}; rename one"
+                    f"{self.describe(first)} and {self.describe(other)} may each be the {kind}; rename one"
                 )
-        return columns[0] if columns else None
+        return first
 
     def columns_of(self, row: Row) -> list[int]:
         """The table's columns up to the row's last cell, and any others in which the row has a value."""
@@ -98,13 +105,14 @@ class Sheet:
         if self.header and len(row.cells) > self.header.width:
             raise UserError(
                 f"{self.where(row)}: more cells than headings; "
-                f"head column {self.header.width + 1}, or quote a value that holds the separator"
+                f"give column {self.header.width + 1} a heading, or quote a value that holds the separator"
             )
 
     def _read_first_rows(self) -> list[Row]:
-        rows = list(itertools.islice(self._unread, SAMPLED_ROWS))
+        """The rows from which the layout is worked out. If they are all comments, it reads on to others."""
+        rows = list(itertools.islice(self._unread_rows, SAMPLED_ROWS))
         if all(row.is_comment for row in rows):
-            uncommented = (row for row in self._unread if not row.is_comment)
+            uncommented = (row for row in self._unread_rows if not row.is_comment)
             rows = list(itertools.islice(uncommented, SAMPLED_ROWS))
         if not rows:
             raise UserError(f"{self.path} is empty")
@@ -118,7 +126,15 @@ class Sheet:
             raise UserError(f"{self.where(row)}: the header is repeated in another order; keep to one order")
         return True
 
+    def _group_rows_alike(self, column: int, other: int) -> bool:
+        """Whether each value in one column always goes with the same value in the other, as an id with a name."""
+        value_pairs = {(row.cell(column), row.cell(other)) for row in self.sample}
+        values = {value for value, _ in value_pairs}
+        other_values = {other_value for _, other_value in value_pairs}
+        return len(values) == len(other_values) == len(value_pairs)
+
     def _is_index(self, column: int) -> bool:
+        """Whether a column only numbers the rows."""
         if not self.header or not _INDEX_HEADING.fullmatch(bare_heading(self.heading(column))):
             return False
         values = self.values(column)

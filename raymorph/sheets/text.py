@@ -15,19 +15,19 @@ MOST_CHARACTERS = 100_000
 def read_lines(path: StoragePath) -> Iterator[str]:
     """The lines of a file of any length, as they are read."""
     with _open_text(path) as file:
-        number = 0
+        line_number = 0
         while line := file.readline(MOST_CHARACTERS + 1):
-            number += 1
+            line_number += 1
             _check_is_text(path, line)
             if len(line.removesuffix("\n")) > MOST_CHARACTERS:
                 raise UserError(
-                    f"{path} line {number} has over {MOST_CHARACTERS:,} characters; put each row on its own line"
+                    f"{path} line {line_number} has over {MOST_CHARACTERS:,} characters; put each row on its own line"
                 )
             yield line
 
 
 def read_text(path: StoragePath) -> str:
-    """The whole of a small file."""
+    """The whole text of a small file. A large one is refused."""
     with _open_text(path) as file:
         text = file.read(MOST_CHARACTERS + 1)
     _check_is_text(path, text)
@@ -42,15 +42,15 @@ def _open_text(path: StoragePath) -> Iterator[TextIO]:
         with io.TextIOWrapper(path.open("rb"), "utf-8-sig") as file:
             yield file
     except UnicodeError:
-        raise _not_text(path) from None
+        raise _not_text_error(path) from None
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}") from None
 
 
 def _check_is_text(path: StoragePath, text: str) -> None:
     if "\0" in text:
-        raise _not_text(path)
+        raise _not_text_error(path)
 
 
-def _not_text(path: StoragePath) -> UserError:
+def _not_text_error(path: StoragePath) -> UserError:
     return UserError(f'{path} is not UTF-8 text; save it as UTF-8 (in a spreadsheet: "CSV UTF-8")')
