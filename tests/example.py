@@ -22,20 +22,31 @@ MORPHS = [0.32, 0.55, 0.65, 0.8, 0.9]
 
 
 def map_rows(system):
-    morphs = enumerate(SCORES[system], 1)
-    return [[f"M{m}", f"S{s}", *map(str, own)] for m, subjects in morphs for s, own in enumerate(subjects, 1)]
+    """The system's scores in the MAP tool's format: a row for each morph and subject."""
+    rows = []
+    for morph, subjects in enumerate(SCORES[system], 1):
+        for subject, scores in enumerate(subjects, 1):
+            rows.append([f"M{morph}", f"S{subject}", *map(str, scores)])
+    return rows
 
 
 def mvr_rows(system):
-    return [[*row[:2], str(sample), score] for row in map_rows(system) for sample, score in enumerate(row[2:])]
+    """The system's scores in dasec/mvr's format: a row for each score."""
+    rows = []
+    for morph, subject, *scores in map_rows(system):
+        rows += [[morph, subject, str(sample), score] for sample, score in enumerate(scores)]
+    return rows
 
 
 def write(path, rows, separator="\t", end="\r\n", start=""):
-    path.write_bytes((start + "".join(separator.join(row) + end for row in rows)).encode())
+    """Writes the rows as a text table, and returns its path."""
+    lines = [separator.join(row) + end for row in rows]
+    path.write_bytes((start + "".join(lines)).encode())
     return path
 
 
 def write_all(folder):
+    """Writes each system's score file and the thresholds, and returns the folder."""
     for system in SCORES:
         write(folder / f"{system}.txt", map_rows(system))
     (folder / "limits.json").write_text(json.dumps(THRESHOLDS))

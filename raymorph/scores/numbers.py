@@ -18,6 +18,7 @@ from raymorph.sheets.sheet import Sheet
 from raymorph.storage.paths import StoragePath
 
 NOT_ACQUIRED = {"", "nan", "na", "n/a", "fta"}
+"""The ways to write a failure to acquire, in lower case."""
 
 
 def is_score(cell: str) -> bool:
@@ -26,9 +27,12 @@ def is_score(cell: str) -> bool:
 
 
 def stands_for_score(cell: str) -> bool:
-    """Whether a cell is a score, or what a program writes in the place of one. Its row is then no title."""
-    is_error = cell.startswith("#") and cell != "#" and is_no_value(cell)
-    return is_score(cell) or is_error or is_no_value_word(cell) or cell.lower().lstrip("+-") in ("inf", "infinity")
+    """Whether a cell is a score, or what a program writes in place of one. Its row is then data, not a title."""
+    if is_score(cell) or is_no_value_word(cell):
+        return True
+    is_spreadsheet_error = cell.startswith("#") and cell != "#" and is_no_value(cell)
+    is_infinity = cell.lower().lstrip("+-") in ("inf", "infinity")
+    return is_spreadsheet_error or is_infinity
 
 
 class ScoreSheet(Sheet):
@@ -37,18 +41,19 @@ class ScoreSheet(Sheet):
     def __init__(self, path: StoragePath, headings: Headings, is_data: Callable[[Row], bool]) -> None:
         super().__init__(path, headings, is_data)
         if not any(map(is_data, self.sample)):
-            last = (self.sample or self.skipped)[-1]
-            raise UserError(f"{self.where(last)}: neither this nor any line above is a line of scores")
+            rows = self.sample or self.skipped
+            raise UserError(f"{self.where(rows[-1])}: neither this nor any line above is a line of scores")
         self._has_decimal_commas = has_decimal_commas(cell for row in self.sample for cell in row.cells)
 
     def score(self, row: Row, column: int) -> float:
-        """The number in a cell."""
+        """The finite number in a cell. Anything else is refused, and so is a comma that can be read in two ways."""
         cell = row.cell(column)
         if not self._has_decimal_commas and may_be_thousands(cell):
             raise UserError(
                 f'{self.where(row)}: "{cell}" can be read two ways; '
                 f"write {self.describe(column)} with a point, or no comma"
             )
-        if not is_number(cell) or math.isinf(value := as_number(cell)):
+        value = as_number(cell) if is_number(cell) else math.nan
+        if not math.isfinite(value):
             raise UserError(f'{self.where(row)}: "{cell}" is no score; write a plain number in {self.describe(column)}')
         return value

@@ -22,11 +22,15 @@ def scored(folder, form=None):
 def test_the_worked_example_as_json(folder, capsys):
     write(folder / "A_bonafide.csv", [[f"P{i}", "0", f"P{i}", "1", f"0.{5 + i}"] for i in range(5)], ";")
     main(["score", str(folder), "--thresholds", str(folder / "limits.json"), "--json"])
-    found = json.loads(capsys.readouterr().out)
-    assert (found["morphs"], found["map_counts"], found["gmap"]["value"]) == (4, [[4, 1], [3, 0], [1, 0]], 0.25)
-    names = ("mmpmr_minmax", "mmpmr_prodavg", "fmmpmr", "fnmr", "rmmr")
-    assert [found["systems"]["A"][name]["value"] for name in names] == pytest.approx([3 / 4, 4 / 9, 5 / 12, 0.2, 0.95])
-    assert ("rmmr" in found["systems"]["B"], found["resampled"]) == (False, "morphs")
+    result = json.loads(capsys.readouterr().out)
+    assert result["morphs"] == 4
+    assert result["map_counts"] == [[4, 1], [3, 0], [1, 0]]
+    assert result["gmap"]["value"] == 0.25
+    metrics = ("mmpmr_minmax", "mmpmr_prodavg", "fmmpmr", "fnmr", "rmmr")
+    values = [result["systems"]["A"][metric]["value"] for metric in metrics]
+    assert values == pytest.approx([3 / 4, 4 / 9, 5 / 12, 0.2, 0.95])
+    assert "rmmr" not in result["systems"]["B"]
+    assert result["resampled"] == "morphs"
     assert "| A | 50.0 [" in str(scored(folder))
 
 
@@ -50,24 +54,27 @@ def test_a_file_as_people_save_it_gives_the_same_figures(folder, name, rows, opt
     assert scored(folder) == expected
 
 
-def alone(folder, rows, limit=0.5):
+def with_only_a(folder, rows, limit=0.5):
+    """The folder with A as its only system, and these rows as A's scores."""
     (folder / "limits.json").write_text(json.dumps({"A": [limit, True]}))
     write(folder / "A.txt", rows)
     return folder
 
 
 def test_four_columns_are_told_apart_by_their_content_or_asked_about(folder):
-    assert scored(alone(folder, [row[:4] for row in A])).map_counts == [[3], [2]]
-    assert scored(alone(folder, mvr_rows("A")[::3])).map_counts == [[2]]
-    whole = alone(folder, [["M1", "S1", "60", "70"], ["M1", "S2", "40", "80"]], limit=50)
+    assert scored(with_only_a(folder, [row[:4] for row in A])).map_counts == [[3], [2]]
+    assert scored(with_only_a(folder, mvr_rows("A")[::3])).map_counts == [[2]]
+    whole_numbers = with_only_a(folder, [["M1", "S1", "60", "70"], ["M1", "S2", "40", "80"]], limit=50)
     with pytest.raises(UserError, match="give --format"):
-        scored(whole)
-    assert scored(whole, "map").map_counts == [[1], [0]]
+        scored(whole_numbers)
+    assert scored(whole_numbers, "map").map_counts == [[1], [0]]
 
 
 def test_a_failure_to_acquire_stays_in_the_denominator(folder):
-    own = scored(alone(folder, [["M1", "S1", "NaN", "", "0.9", "0.9"], ["M1", "S2", *["0.9"] * 4]])).systems["A"]
-    assert (own["fmmpmr"]["value"], own["ftar"]["value"]) == (0.5, 0.5)
+    rows = [["M1", "S1", "NaN", "", "0.9", "0.9"], ["M1", "S2", "0.9", "0.9", "0.9", "0.9"]]
+    metrics = scored(with_only_a(folder, rows)).systems["A"]
+    assert metrics["fmmpmr"]["value"] == 0.5
+    assert metrics["ftar"]["value"] == 0.5
 
 
 @pytest.mark.parametrize(
@@ -84,7 +91,8 @@ def test_a_failure_to_acquire_stays_in_the_denominator(folder):
         ("A.txt", [["M1", "S1", "1,200", "900", "7"]], '"1,200" can be read two ways'),
         ("A.txt", [["morph", "subject", "score"]], "is a line of scores"),
         ("A.csv", A, "has A.csv and A.txt"),
-        ("A_bonafide.csv", [["P1", "0", "P2", "1", "0.3"]], "line 1: a line needs subject, sample, that subject"),
+        ("A_bonafide.csv", [["P1", "0", "P2", "1", "0.3"]], "line 1: a line needs a subject, a sample, the same"),
+        ("A_bonafide.csv", [["P1", "0", "P1", "0", "0.3"]], 'but this has the sample "0" twice'),
         ("limits.json", [['{"A": [0.5, true], "C": [1, true]}']], "has no C.txt"),
         ("limits.json", [['{"A": 0.5}']], '"A" has 0.5; write'),
         ("limits.json", [['{"A": [NaN, true]}']], '"A" has'),
@@ -169,4 +177,4 @@ def test_morphs_too_unequal_to_hold_in_one_array_are_refused(folder):
     small = [[f"M{number}", subject, "0.5"] for number in range(200) for subject in ("S1", "S2")]
     crowded = [["crowd", f"P{number}", "0.5"] for number in range(300)]
     with pytest.raises(UserError, match="too unequal"):
-        scored(alone(folder, [*small, *crowded, ["crowd", "S1", *["0.5"] * 1000]]))
+        scored(with_only_a(folder, [*small, *crowded, ["crowd", "S1", *["0.5"] * 1000]]))
