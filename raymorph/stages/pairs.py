@@ -1,10 +1,12 @@
-"""pairs: choosing which photos to morph."""
+"""The `pairs` stage: it chooses which photos to morph, and stores the choice as a pair set."""
 
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from raymorph.errors import UserError, suggest
 from raymorph.faces.attributes import Attributes
@@ -12,116 +14,141 @@ from raymorph.faces.labels import Face
 from raymorph.faces.names import normal_name
 from raymorph.faces.pair_list import Pair, read_pair_list
 from raymorph.faces.pairing import random_pairs, similar_pairs
-from raymorph.recognition.catalog import find_system
+from raymorph.recognition.catalog import InstalledSystem, find_system
 from raymorph.settings import Pairs
 from raymorph.stages.embeddings import face_embeddings
 from raymorph.stages.embeddings.reading import EmbeddingSpec
 from raymorph.stages.progress import Outcome, counted, note
-from raymorph.storage.paths import Location, to_path
+from raymorph.storage.paths import Location, StoragePath, to_path
 from raymorph.validation import check_settings
 from raymorph.workspace.models import finished_models
-from raymorph.workspace.pair_sets import extend, home_for
-from raymorph.workspace.pair_spool import pair_spool
+from raymorph.workspace.pair_sets import PairSet, extend, home_for
+from raymorph.workspace.pair_spool import PairSpool, pair_spool
 from raymorph.workspace.workspace import Workspace
+
+_PAIRS_PER_BATCH = 4096
+
+_Classes = Mapping[str, tuple[str, ...]]
+"""The class of each subject that may be paired: its values of the --same attributes. No pair spans two classes."""
+
+
+class _PairChoice(NamedTuple):
+    """The pairs that a list or a rule gives."""
+
+    pairs: Iterator[Pair]
+    """A stream, as there may be too many for memory."""
+    origin: str
+    """The name of the list or the rule, after which the pair set is named by default."""
+    chosen_by: list[dict[str, Any]]
+    """The records of the FR systems that had a say in the choice."""
+
+
+class _SpooledPairs(NamedTuple):
+    """What is known of the chosen pairs once all have been seen."""
+
+    collection: str
+    pair_count: int
+    subject_count: int
 
 
 def pairs(location: Location, settings: Pairs | None = None) -> Outcome:
+    """Chooses pairs of source photos, or reads the user's list of them, and stores those that the workspace lacks."""
     workspace = Workspace.open(location)
     settings = check_settings(settings or workspace.settings.pairs)
-    faces, chosen_by = workspace.faces(), []
+    faces = workspace.faces()
     if settings.collection is not None:
-        names = sorted({face.collection for face in faces})
-        wanted = [name for name in names if normal_name(name) == normal_name(settings.collection)]
-        if not wanted:
-            hint = suggest(settings.collection, names) or f"; there are: {', '.join(names)}"
-            raise UserError(f'no collection "{settings.collection}"{hint}')
-        faces = [face for face in faces if face.collection in wanted]
-
-    chosen: Iterator[Pair]
-    class_of = _classes(faces, settings)
+        faces = _faces_of_collection(faces, settings.collection)
+    classes = _subject_classes(faces, settings)
     if settings.list is not None:
-        path, rejects = to_path(settings.list), {row["source"]: row["reason"] for row in workspace.rows("rejects")}
-        chosen, stem = _within(read_pair_list(path, faces, rejects, note), class_of), path.stem
+        choice = _choose_from_list(workspace, to_path(settings.list), faces, classes)
     else:
-        subjects, stem = (
-            _candidates([face for face in faces if face.subject in class_of], settings.split),
-            settings.choose,
-        )
-        subjects.sort(key=lambda photos: class_of[photos[0].subject])
-        classes = list(Counter(class_of[photos[0].subject] for photos in subjects).values())
-        sources = [[face for face in photos if face.is_source] for photos in subjects]
-        if settings.choose == "random":
-            found = random_pairs(sources, settings.count, settings.seed, classes)
-        else:
-            system, own = find_system(settings.system), [face for photos in subjects for face in photos]
-            (embeddings,) = face_embeddings(workspace, own, [EmbeddingSpec(system)], settings)
-            means = torch.stack([own.mean(0) for own in embeddings.split([len(photos) for photos in subjects])])
-            comparator, chosen_by = system.description.comparator, [system.record()]
-            found = similar_pairs(
-                sources, means, comparator, settings.count, settings.per_subject_pair, settings.seed, classes
-            )
-        chosen = itertools.starmap(Pair, found)
+        choice = _choose_by_rule(workspace, settings, faces, classes)
 
     with pair_spool() as spool:
-        people, read, count = set(), 0, 0
-        for some in iter(lambda: list(itertools.islice(chosen, 4096)), []):
-            count += spool.add((pair.a.face_id, pair.b.face_id, pair.name) for pair in some)
-            people |= {face.subject for pair in some for face in (pair.a, pair.b)}
-            read, collection = read + len(some), some[0].a.collection
-        if not count and (settings.same or settings.where):
-            raise UserError("no pair meets --same and --where; ask for less")
-        if not count:
-            raise UserError(f"{settings.list} has headings but no pair; give two photo names on each line")
-        if read > count:
-            note(f"{settings.list}: left out {counted(read - count, 'repeat')} of earlier pairs")
+        spooled = _fill_spool(spool, choice.pairs, settings)
+        name = settings.name or _default_name(choice.origin, settings)
         with workspace.exclusive("storing pairs", wait=True):
-            limits = [*(f"same-{name}" for name in settings.same), *settings.where]
-            name, named = settings.name or "-".join([stem, *limits]), bool(settings.name)
-            pair_set = home_for(workspace, spool, collection, name, named, settings.add)
-            added = extend(workspace, pair_set, spool, chosen_by, settings.recorded("add"))
+            pair_set = home_for(workspace, spool, spooled.collection, name, bool(settings.name), settings.add)
+            added_count = extend(workspace, pair_set, spool, choice.chosen_by, settings.recorded("add"))
 
-    short = settings.list is None and count < settings.count
-    shortfall = f" (all that there are; {settings.count:,} were asked for)" if short else ""
-    whole = f"{pair_set.count + added:,} pairs, which include these " if pair_set.count + added > count else ""
-    return Outcome(
-        f'The pair set "{pair_set.name}" in {location}/pairs has {whole}{counted(count, "pair")} of {len(people):,} '
-        f"subjects{shortfall}{f'; {added:,} are new' if pair_set.segments else ''}.",
-        f"raymorph {'generate' if finished_models(workspace) else 'train'} {location}",
-    )
+    next_command = "generate" if finished_models(workspace) else "train"
+    return Outcome(_summary(location, settings, spooled, pair_set, added_count), f"raymorph {next_command} {location}")
 
 
-def _classes(faces: Sequence[Face], settings: Pairs) -> dict[str, tuple[str, ...]]:
-    """The subjects that may be paired. Two may be paired with each other if they have the same entry."""
-    subjects = {face.subject for face in faces}
+def _faces_of_collection(faces: Sequence[Face], collection: str) -> list[Face]:
+    names = sorted({face.collection for face in faces})
+    spellings = [name for name in names if normal_name(name) == normal_name(collection)]
+    if not spellings:
+        hint = suggest(collection, names) or f"; there are: {', '.join(names)}"
+        raise UserError(f'no collection "{collection}"{hint}')
+    return [face for face in faces if face.collection in spellings]
+
+
+def _subject_classes(faces: Sequence[Face], settings: Pairs) -> _Classes:
+    """The class of each subject that meets --where and has a value for every attribute of --same."""
     if bool(settings.attributes) != bool(settings.same or settings.where):
         raise UserError("--attributes goes with --same or --where; give both")
+    subjects = {face.subject for face in faces}
     if not settings.attributes:
         return dict.fromkeys(subjects, ())
-    table = Attributes(to_path(settings.attributes), subjects, note)
-    columns = [table.values(name) for name in settings.same]
-    eligible = subjects.intersection(*columns, *map(table.having, settings.where))
-    return {subject: tuple(column[subject] for column in columns) for subject in eligible}
+    attributes = Attributes(to_path(settings.attributes), subjects, note)
+    columns = [attributes.values(name) for name in settings.same]
+    meeting_conditions = [attributes.having(condition) for condition in settings.where]
+    classes = {}
+    for subject in subjects.intersection(*columns, *meeting_conditions):
+        classes[subject] = tuple(column[subject] for column in columns)
+    return classes
 
 
-def _within(listed: Iterator[Pair], class_of: Mapping[str, tuple[str, ...]]) -> Iterator[Pair]:
-    left_out = 0
+def _choose_from_list(workspace: Workspace, path: StoragePath, faces: Sequence[Face], classes: _Classes) -> _PairChoice:
+    reject_reasons = {row["source"]: row["reason"] for row in workspace.rows("rejects")}
+    listed = read_pair_list(path, faces, reject_reasons, note)
+    return _PairChoice(_within_classes(listed, classes), path.stem, chosen_by=[])
+
+
+def _within_classes(listed: Iterator[Pair], classes: _Classes) -> Iterator[Pair]:
+    """The pairs whose two subjects are of one class. At the end it tells the user how many were not."""
+    left_out_count = 0
     for pair in listed:
-        if pair.a.subject in class_of and class_of[pair.a.subject] == class_of.get(pair.b.subject):
+        if pair.a.subject in classes and classes[pair.a.subject] == classes.get(pair.b.subject):
             yield pair
         else:
-            left_out += 1
-    if left_out:
-        note(f"--same and --where leave out {counted(left_out, 'pair')} of the list")
+            left_out_count += 1
+    if left_out_count:
+        note(f"--same and --where leave out {counted(left_out_count, 'pair')} of the list")
 
 
-def _candidates(faces: Sequence[Face], split: str) -> list[list[Face]]:
-    """The photos, by subject, of those in the split who have a source photo."""
-    eligible = {face.subject for face in faces if face.split == split and face.is_source}
-    subjects = defaultdict(list)
+def _choose_by_rule(workspace: Workspace, settings: Pairs, faces: Sequence[Face], classes: _Classes) -> _PairChoice:
+    """Random pairs, or those of the subjects who look most alike."""
+    photos_by_subject = _pairable_subjects([face for face in faces if face.subject in classes], settings.split)
+    subjects = sorted(photos_by_subject, key=lambda subject: classes[subject])
+    class_sizes = list(Counter(classes[subject] for subject in subjects).values())
+    subject_photos = [photos_by_subject[subject] for subject in subjects]
+    subject_sources = [[face for face in photos if face.is_source] for photos in subject_photos]
+
+    if settings.choose == "random":
+        face_pairs = random_pairs(subject_sources, settings.count, settings.seed, class_sizes)
+        chosen_by = []
+    else:
+        system = find_system(settings.system)
+        means = _mean_embeddings(workspace, subject_photos, system, settings)
+        comparator = system.description.comparator
+        face_pairs = similar_pairs(
+            subject_sources, means, comparator, settings.count, settings.per_subject_pair, settings.seed, class_sizes
+        )
+        chosen_by = [system.record()]
+    return _PairChoice(itertools.starmap(Pair, face_pairs), settings.choose, chosen_by)
+
+
+def _pairable_subjects(faces: Sequence[Face], split: str) -> dict[str, list[Face]]:
+    """All the photos of each subject in the split who has a source photo."""
+    subjects = {face.subject for face in faces if face.split == split and face.is_source}
+    photos_by_subject = defaultdict(list)
     for face in faces:
-        if face.subject in eligible:
-            subjects[face.subject].append(face)
-    collections = sorted({face.collection for face in faces if face.subject in eligible and face.is_source})
+        if face.subject in subjects:
+            photos_by_subject[face.subject].append(face)
+
+    collections = sorted({face.collection for face in faces if face.subject in subjects and face.is_source})
     if len(collections) > 1:
         raise UserError(f"several collections have source photos ({', '.join(collections)}); give --collection")
     if len(subjects) < 2:
@@ -129,4 +156,55 @@ def _candidates(faces: Sequence[Face], split: str) -> list[list[Face]]:
             f"the {split} split has {counted(len(subjects), 'subject')} with a source photo, and a pair needs two; "
             "prepare more photos, or choose another --split"
         )
-    return list(subjects.values())
+    return photos_by_subject
+
+
+def _mean_embeddings(
+    workspace: Workspace, subject_photos: Sequence[Sequence[Face]], system: InstalledSystem, settings: Pairs
+) -> Tensor:
+    """The mean embedding of each subject's photos."""
+    faces = list(itertools.chain.from_iterable(subject_photos))
+    (embeddings,) = face_embeddings(workspace, faces, [EmbeddingSpec(system)], settings)
+    photo_counts = [len(photos) for photos in subject_photos]
+    return torch.stack([subject_embeddings.mean(0) for subject_embeddings in embeddings.split(photo_counts)])
+
+
+def _fill_spool(spool: PairSpool, chosen: Iterator[Pair], settings: Pairs) -> _SpooledPairs:
+    """Puts each chosen pair into the spool once. It is an error if there is none."""
+    subjects = set()
+    pair_count = 0
+    repeat_count = 0
+    collection = ""
+    while batch := list(itertools.islice(chosen, _PAIRS_PER_BATCH)):
+        new_count = spool.add((pair.a.face_id, pair.b.face_id, pair.name) for pair in batch)
+        pair_count += new_count
+        repeat_count += len(batch) - new_count
+        subjects |= {face.subject for pair in batch for face in (pair.a, pair.b)}
+        collection = batch[0].a.collection
+
+    if not pair_count and (settings.same or settings.where):
+        raise UserError("no pair meets --same and --where; ask for less")
+    if not pair_count:
+        raise UserError(f"{settings.list} has headings but no pair; give two photo names on each line")
+    if repeat_count:
+        note(f"{settings.list}: left out {counted(repeat_count, 'repeat')} of earlier pairs")
+    return _SpooledPairs(collection, pair_count, len(subjects))
+
+
+def _default_name(origin: str, settings: Pairs) -> str:
+    """A name for the pair set that says how it was chosen, such as `similar-same-gender`."""
+    same_attributes = [f"same-{attribute}" for attribute in settings.same]
+    return "-".join([origin, *same_attributes, *settings.where])
+
+
+def _summary(location: Location, settings: Pairs, spooled: _SpooledPairs, pair_set: PairSet, added_count: int) -> str:
+    """What the pair set now holds. `pair_set` is as it was before the pairs were added."""
+    contents = f"{counted(spooled.pair_count, 'pair')} of {spooled.subject_count:,} subjects"
+    total_count = pair_set.count + added_count
+    if total_count > spooled.pair_count:
+        contents = f"{total_count:,} pairs, which include these {contents}"
+    if settings.list is None and spooled.pair_count < settings.count:
+        contents += f" (all that there are; {settings.count:,} were asked for)"
+    if pair_set.segments:
+        contents += f"; {added_count:,} are new"
+    return f'The pair set "{pair_set.name}" in {location}/pairs has {contents}.'

@@ -13,12 +13,14 @@ def test_similar_pairs_follow_the_mean_embeddings_of_the_test_subjects(finished)
     faces = {face["face_id"]: face for face in table(finished, "faces")}
     embeddings = {}
     for row in table(finished, "embeddings"):
-        if faces[row["face_id"]]["split"] == "test":
-            embeddings.setdefault(faces[row["face_id"]]["subject"], []).append(row["embedding"])
-    means = {subject: np.mean(own, axis=0) for subject, own in embeddings.items()}
-    expected = sorted(itertools.combinations(means, 2), key=lambda two: np.linalg.norm(means[two[0]] - means[two[1]]))
-    found = [{faces[row[side]]["subject"] for side in ("face_a", "face_b")} for row in table(finished, "pairs")]
-    assert found == [set(two) for two in expected]
+        face = faces[row["face_id"]]
+        if face["split"] == "test":
+            embeddings.setdefault(face["subject"], []).append(row["embedding"])
+    means = {subject: np.mean(vectors, axis=0) for subject, vectors in embeddings.items()}
+    distances = {(a, b): np.linalg.norm(means[a] - means[b]) for a, b in itertools.combinations(means, 2)}
+    closest_first = sorted(distances, key=distances.get)
+    stored = [{faces[row["face_a"]]["subject"], faces[row["face_b"]]["subject"]} for row in table(finished, "pairs")]
+    assert stored == [set(pair) for pair in closest_first]
 
 
 def test_the_same_choice_is_stored_once_and_another_never_replaces_it(workspace):
@@ -34,7 +36,8 @@ def test_the_same_choice_is_stored_once_and_another_never_replaces_it(workspace)
 def test_a_set_grows_by_what_it_lacks_and_a_lost_segment_comes_back(workspace, monkeypatch):
     monkeypatch.setattr("raymorph.workspace.pair_sets.SEGMENT_PAIRS", 8)
     pairs(workspace, replace(TINY.pairs, choose="random", count=10))
-    before, more = contents(workspace), replace(TINY.pairs, choose="random", count=30)
+    before = contents(workspace)
+    more = replace(TINY.pairs, choose="random", count=30)
     assert "has 30 pairs of 6 subjects; 20 are new" in pairs(workspace, more).summary
     after = contents(workspace)
     assert before.items() <= after.items()
@@ -46,7 +49,8 @@ def test_a_set_grows_by_what_it_lacks_and_a_lost_segment_comes_back(workspace, m
 
 
 def test_a_bad_line_late_in_a_list_stores_nothing(workspace, tmp_path):
-    row, before = table(workspace, "pairs")[0], contents(workspace)
+    row = table(workspace, "pairs")[0]
+    before = contents(workspace)
     (tmp_path / "long.csv").write_text(f"{row['face_a']},{row['face_b']}\n" * 5000 + "x.jpg,y.jpg")
     with pytest.raises(UserError, match="line 5001"):
         pairs(workspace, replace(TINY.pairs, list=str(tmp_path / "long.csv")))
