@@ -1,7 +1,7 @@
-"""prepare: a folder of photos becomes rows of `faces/` and `rejects/`."""
+"""The `prepare` stage: every photo of a folder becomes a row of `faces/` or of `rejects/`, exactly once."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from raymorph.errors import UserError
@@ -11,16 +11,26 @@ from raymorph.faces.layouts import label_photos
 from raymorph.faces.names import normal_name
 from raymorph.faces.photos import Listing, list_folder
 from raymorph.faces.splits import DEFAULT_SHARES, FRLL_SHARES
+from raymorph.recognition.catalog import find_system
 from raymorph.settings import Prepare
 from raymorph.stages.cluster import shared_cluster
+from raymorph.stages.prepare.arrivals import collect_arrivals
+from raymorph.stages.prepare.consistency import check_is_same_collection, check_photos_unchanged, check_same_settings
 from raymorph.stages.prepare.crops import stage_crops
-from raymorph.stages.prepare.intake import Intake
+from raymorph.stages.prepare.declarations import settle_subjects
+from raymorph.stages.prepare.holdings import Holdings
+from raymorph.stages.prepare.identity_checks import check_arrivals
+from raymorph.stages.prepare.intake import Intake, Reject
+from raymorph.stages.prepare.publishing import add_to_roster, publish
 from raymorph.stages.progress import Outcome, counted, progress_bar
 from raymorph.storage.hashing import file_sha256
 from raymorph.storage.paths import Location, StoragePath, map_in_threads, to_path
 from raymorph.validation import check_settings
 from raymorph.workspace.upgrade import upgrade
 from raymorph.workspace.workspace import Workspace, default_settings
+
+_ID_LENGTH = 20  # hexadecimal digits
+_CAUSES_SHOWN = 3
 
 
 def prepare(
@@ -30,90 +40,130 @@ def prepare(
     preset, defaults = default_settings(location, preset)
     settings = check_settings(settings or defaults.prepare)
     folder = to_path(photos)
-    shares = settings.split or (FRLL_SHARES if settings.layout == "frll" else DEFAULT_SHARES)
-    if not sum(shares):
-        raise UserError("--split is all zeros; give at least one split a share")
-    collection = normal_name(settings.collection or folder.name)
-    if "/" in collection or not collection:
-        raise UserError(f'"{collection}" cannot name a collection; give --collection a name without a slash')
+    shares = _split_shares(settings)
+    collection = _collection_name(settings, folder)
+    is_named_after_folder = settings.collection is None
     listing = list_folder(folder)
     labels = label_photos(folder, listing.photos, settings)
     aligner = Aligner.of(settings.recorded())
+    dlib = find_system("dlib")  # Its embeddings tell who is who.
 
     workspace = Workspace.create(location, preset)
     with workspace.exclusive("preparing photos") as check_lock, shared_cluster():
         upgrade(workspace)
-        collection = _spelt_as_stored(workspace, collection)
-        filled_in = replace(settings, collection=collection, split=shares)
-        intake = Intake(workspace, filled_in, _in_collection(labels, collection), _file_ids(folder, listing.photos))
-        if settings.collection is None:
-            intake.check_is_the_same_collection()
-        intake.check_settings()
-        intake.check_photos_unchanged()
-        intake.reject_without_a_look()
-        todo = {intake.ids[source]: folder / source for source in intake.new}
-        staged = stage_crops(workspace, todo, filled_in, aligner)
-        intake.inspect(staged)
-        intake.split_subjects(shares)
+        file_ids = _file_ids(folder, listing.photos)
+        holdings = Holdings(workspace, collection)
+        settings = replace(settings, collection=holdings.collection, split=shares)
+        labels, declarations = settle_subjects(_in_collection(labels, holdings.collection), holdings, settings)
+
+        if is_named_after_folder:
+            check_is_same_collection(holdings, file_ids)
+        check_same_settings(holdings, settings)
+        check_photos_unchanged(holdings, labels, file_ids)
+
+        intake = Intake(holdings, labels, file_ids, settings.training_only)
+        new_photos = {file_ids[source]: folder / source for source in intake.new}
+        staged_parts = stage_crops(workspace, new_photos, settings, aligner, dlib)
+        arrivals = collect_arrivals(intake, staged_parts)
+        for source, reason in check_arrivals(arrivals, holdings, declarations, settings, dlib).items():
+            intake.reject(source, reason)
+
+        add_to_roster(intake, shares, settings.seed)
         check_lock()
-        intake.publish(staged)
-    return _outcome(intake, listing, photos, location)
+        publish(intake, staged_parts, declarations, settings, dlib)
+
+    _check_collection_is_whole(intake, listing, photos, location)
+    next_command = "train" if settings.training_only else "pairs"
+    return Outcome(_summary(intake, listing, location), f"raymorph {next_command} {location}")
 
 
-def _spelt_as_stored(workspace: Workspace, collection: str) -> str:
-    """An earlier release kept a collection's name as it came."""
-    stored = {row["collection"] for row in workspace.rows("splits", ["collection"])}
-    return next((name for name in sorted(stored) if normal_name(name) == collection), collection)
+def _split_shares(settings: Prepare) -> tuple[float, float, float]:
+    """The shares of the subjects that go to training, validation and test."""
+    default = FRLL_SHARES if settings.layout == "frll" else DEFAULT_SHARES
+    shares = settings.split or default
+    if not sum(shares):
+        raise UserError("--split is all zeros; give at least one split a share")
+    return shares
 
 
-def _in_collection(labels: Labels, collection: str) -> Labels:
-    return {
-        source: label._replace(subject=f"{collection}/{label.subject}") if isinstance(label, Label) else label
-        for source, label in labels.items()
-    }
-
-
-def _outcome(intake: Intake, listing: Listing, photos: Location, location: Location) -> Outcome:
-    """What the collection now holds. It is an error if that is no face, or fewer than it once had."""
-    reasons = [str(row["reason"]) for row in intake.rejects.values()]
-    causes = Counter(reason.partition(":")[0] for reason in sorted(reasons)).most_common(3)
-    why = f" ({', '.join(f'{count} {cause}' for cause, count in causes)})" if causes else ""
-    passed_over = ""
-    if listing.passed_over:
-        passed_over = (
-            f" Passed over {counted(len(listing.passed_over), 'file')} without a photo's suffix, "
-            f'such as "{listing.passed_over[0]}".'
-        )
-    faces = len(intake.kept) + len(intake.new)
-    if lost := len(intake.roster.subjects) - faces:
-        raise UserError(
-            f'{counted(lost, "face")} of "{intake.collection}" are still missing, as {photos} lacks their photos; '
-            f"prepare those too, or give them up with: raymorph verify {location} --accept-losses"
-        )
-    if not faces:
-        rejects = intake.workspace.root / "rejects"
-        raise UserError(f"no photo in {photos} gave a face{why}; the reasons are in {rejects}.{passed_over}")
-    subjects = Counter(intake.roster.splits[subject] for subject in set(intake.roster.subjects.values()))
-    sizes = " / ".join(str(subjects[split]) for split in SPLITS)
-    return Outcome(
-        f'"{intake.collection}" has {counted(faces, "face")} ({len(intake.new):,} new) of {sizes} training / '
-        f"validation / test subjects in {location}/faces, and {counted(len(reasons), 'reject')}{why}.{passed_over}",
-        f"raymorph {'train' if intake.settings.training_only else 'pairs'} {location}",
-    )
+def _collection_name(settings: Prepare, folder: StoragePath) -> str:
+    name = normal_name(settings.collection or folder.name)
+    if "/" in name or not name:
+        raise UserError(f'"{name}" cannot name a collection; give --collection a name without a slash')
+    return name
 
 
 def _file_ids(folder: StoragePath, sources: Sequence[str]) -> dict[str, str]:
-    """The id that each readable file's face gets."""
+    """A hash of each readable file's content, by source. It becomes the id of that file's face."""
 
-    def file_id(source: str) -> str | None:
+    def hash_file(source: str) -> str | None:
+        path = folder / source
         try:
-            return file_sha256(folder / source)[:20] if (folder / source).is_file() else None
+            return file_sha256(path)[:_ID_LENGTH] if path.is_file() else None
         except OSError:
             return None
 
-    ids: dict[str, str] = {}
+    file_ids = {}
     with progress_bar("Reading", len(sources), "photo") as bar:
-        for source, found in zip(sources, map_in_threads(file_id, sources), strict=True):
-            ids |= {source: found} if found else {}
+        for source, file_id in zip(sources, map_in_threads(hash_file, sources), strict=True):
+            if file_id:
+                file_ids[source] = file_id
             bar.update()
-    return ids
+    return file_ids
+
+
+def _in_collection(labels: Labels, collection: str) -> Labels:
+    """The labels with each subject's full name, which is COLLECTION/SUBJECT."""
+    full_labels = dict(labels)
+    for source, label in labels.items():
+        if isinstance(label, Label):
+            full_labels[source] = label._replace(subject=f"{collection}/{label.subject}")
+    return full_labels
+
+
+def _check_collection_is_whole(intake: Intake, listing: Listing, photos: Location, location: Location) -> None:
+    """Refuses to report success if the collection has fewer faces than it once had, or none."""
+    holdings = intake.holdings
+    lost_count = len(holdings.roster.subjects) - intake.face_count
+    if lost_count:
+        raise UserError(
+            f'{counted(lost_count, "face")} of "{holdings.collection}" are still missing, as {photos} lacks their '
+            f"photos; prepare those too, or give them up with: raymorph verify {location} --accept-losses"
+        )
+    if not intake.face_count:
+        raise UserError(
+            f"no photo in {photos} gave a face{_commonest_causes(intake.rejects.values())}; "
+            f"the reasons are in {holdings.workspace.root / 'rejects'}.{_passed_over_remark(listing)}"
+        )
+
+
+def _summary(intake: Intake, listing: Listing, location: Location) -> str:
+    """What the collection now holds, and what was left out of it."""
+    roster = intake.holdings.roster
+    subject_counts = Counter(roster.splits[subject] for subject in set(roster.subjects.values()))
+    split_sizes = " / ".join(str(subject_counts[split]) for split in SPLITS)
+    return (
+        f'"{intake.holdings.collection}" has {counted(intake.face_count, "face")} ({len(intake.new):,} new) of '
+        f"{split_sizes} training / validation / test subjects in {location}/faces, and "
+        f"{counted(len(intake.rejects), 'reject')}{_commonest_causes(intake.rejects.values())}."
+        f"{_passed_over_remark(listing)}"
+    )
+
+
+def _commonest_causes(rejects: Iterable[Reject]) -> str:
+    """A bracket such as " (2 duplicate, 1 empty file)". A cause is the part of a reason before its colon."""
+    reasons = sorted(reject.reason for reject in rejects)
+    if not reasons:
+        return ""
+    causes = Counter(reason.partition(":")[0] for reason in reasons)
+    listed = ", ".join(f"{count} {cause}" for cause, count in causes.most_common(_CAUSES_SHOWN))
+    return f" ({listed})"
+
+
+def _passed_over_remark(listing: Listing) -> str:
+    if not listing.passed_over:
+        return ""
+    return (
+        f" Passed over {counted(len(listing.passed_over), 'file')} without a photo's suffix, "
+        f'such as "{listing.passed_over[0]}".'
+    )

@@ -13,11 +13,6 @@ from raymorph.storage import png
 from tests.tiny import TINY, contents, copy, table
 
 
-@pytest.fixture
-def copied(photos, tmp_path):
-    return shutil.copytree(photos, tmp_path / photos.name)
-
-
 def test_faces_are_aligned_crops_split_by_subject(finished):
     faces = table(finished, "faces")
     assert len({face["face_id"] for face in faces}) == 48
@@ -26,7 +21,8 @@ def test_faces_are_aligned_crops_split_by_subject(finished):
     first = next(face for face in faces if face["source"] == "s1/1.pgm")
     assert (first["collection"], first["subject"], first["role"]) == ("people", "people/s1", "either")
     assert png.open_png(first["image"]).size == (192, 192)
-    assert np.abs(np.array(first["landmarks"])[:2] / 192 - [(0.375, 0.475), (0.625, 0.475)]).max() < 0.02
+    eyes = np.array(first["landmarks"])[:2] / 192
+    assert np.abs(eyes - [(0.375, 0.475), (0.625, 0.475)]).max() < 0.02
 
 
 def test_running_again_changes_nothing(workspace, photos):
@@ -35,17 +31,17 @@ def test_running_again_changes_nothing(workspace, photos):
     assert contents(workspace) == before
 
 
-def test_every_added_photo_ends_in_faces_or_rejects_and_no_subject_moves(workspace, copied, orl):
+def test_every_added_photo_ends_in_faces_or_rejects_and_no_subject_moves(workspace, photos_copy, orl):
     before = table(workspace, "faces")
-    shutil.copytree(orl / "s20", copied / "s20")
-    shutil.copy(orl / "s1/5.pgm", copied / "s1")
-    shutil.copy(copied / "s2/1.pgm", copied / "s3/copy.pgm")
-    shutil.copy(orl / "s21/1.pgm", copied / "loose.pgm")
-    (copied / "s2/empty.jpg").touch()
-    (copied / "s2/gone.jpg").symlink_to("nowhere")
-    (copied / "s2/cut.pgm").write_bytes((orl / "s2/5.pgm").read_bytes()[:5000])
-    Image.new("RGB", (200, 200), "white").save(copied / "s2/wall.png")
-    prepare(copied, workspace, TINY.prepare)
+    shutil.copytree(orl / "s20", photos_copy / "s20")
+    shutil.copy(orl / "s1/5.pgm", photos_copy / "s1")
+    shutil.copy(photos_copy / "s2/1.pgm", photos_copy / "s3/copy.pgm")
+    shutil.copy(orl / "s21/1.pgm", photos_copy / "loose.pgm")
+    (photos_copy / "s2/empty.jpg").touch()
+    (photos_copy / "s2/gone.jpg").symlink_to("nowhere")
+    (photos_copy / "s2/cut.pgm").write_bytes((orl / "s2/5.pgm").read_bytes()[:5000])
+    Image.new("RGB", (200, 200), "white").save(photos_copy / "s2/wall.png")
+    prepare(photos_copy, workspace, TINY.prepare)
 
     faces = table(workspace, "faces")
     assert len(faces) == 48 + 11
@@ -60,12 +56,13 @@ def test_every_added_photo_ends_in_faces_or_rejects_and_no_subject_moves(workspa
         "s3/copy.pgm": "duplicate",
     }
     unchanged = contents(workspace)
-    prepare(copied, workspace, TINY.prepare)
+    prepare(photos_copy, workspace, TINY.prepare)
     assert contents(workspace) == unchanged
 
-    shutil.copy(orl / "s2/5.pgm", copied / "s2/cut.pgm")
-    prepare(copied, workspace, TINY.prepare)
-    assert [row["source"] for name in ("faces", "rejects") for row in table(workspace, name)].count("s2/cut.pgm") == 1
+    shutil.copy(orl / "s2/5.pgm", photos_copy / "s2/cut.pgm")
+    prepare(photos_copy, workspace, TINY.prepare)
+    sources = [row["source"] for row in table(workspace, "faces") + table(workspace, "rejects")]
+    assert sources.count("s2/cut.pgm") == 1
     assert len(table(workspace, "faces")) == 60
 
 
@@ -78,8 +75,8 @@ def test_a_wrong_layout_stops_and_the_right_one_then_works(orl, tmp_path, ray_cl
         prepare(tmp_path / "set", tmp_path / "ws", TINY.prepare)
     assert not (tmp_path / "ws/faces").exists()
     prepare(tmp_path / "set", tmp_path / "ws", replace(TINY.prepare, layout="frll"))
-    found = {(face["subject"], face["role"]) for face in table(tmp_path / "ws", "faces")}
-    assert found == {(f"set/00{person}", role) for person in range(1, 7) for role in ("source", "probe")}
+    labels = {(face["subject"], face["role"]) for face in table(tmp_path / "ws", "faces")}
+    assert labels == {(f"set/00{person}", role) for person in range(1, 7) for role in ("source", "probe")}
 
 
 def test_a_training_only_collection_found_by_retinaface_is_never_paired(workspace, orl, real_weights):
@@ -108,10 +105,10 @@ def test_other_settings_are_refused_by_name(workspace, photos, changes, message)
     assert contents(workspace) == before
 
 
-def test_a_changed_photo_and_a_namesake_folder_are_refused(workspace, copied, orl, tmp_path):
-    shutil.copy(orl / "s1/9.pgm", copied / "s1/1.pgm")
+def test_a_changed_photo_and_a_namesake_folder_are_refused(workspace, photos_copy, orl, tmp_path):
+    shutil.copy(orl / "s1/9.pgm", photos_copy / "s1/1.pgm")
     with pytest.raises(UserError, match=r"s1/1\.pgm changed"):
-        prepare(copied, workspace, TINY.prepare)
+        prepare(photos_copy, workspace, TINY.prepare)
     shutil.copytree(orl / "s30", tmp_path / "elsewhere/people/s1")
     with pytest.raises(UserError, match='"people" holds other photos'):
         prepare(tmp_path / "elsewhere/people", workspace, TINY.prepare)
@@ -126,8 +123,7 @@ def test_photos_a_subject_table_a_pair_list_and_the_workspace_may_all_be_on_s3(p
     prepare(f"{s3}/people", f"{s3}/ws", replace(TINY.prepare, subjects=f"{s3}/who.csv", split=(0, 0, 1)))
     pairs(f"{s3}/ws", replace(TINY.pairs, list=f"{s3}/list.csv"))
     stored = copy(s3 / "ws", tmp_path / "copy")
-    faces = {face["face_id"]: face["subject"] for face in table(stored, "faces")}
-    assert [(faces[row["face_a"]], faces[row["face_b"]]) for row in table(stored, "pairs")] == [
-        ("people/a", "people/b")
-    ]
+    subjects = {face["face_id"]: face["subject"] for face in table(stored, "faces")}
+    subject_pairs = [(subjects[row["face_a"]], subjects[row["face_b"]]) for row in table(stored, "pairs")]
+    assert subject_pairs == [("people/a", "people/b")]
     assert {row["reason"] for row in table(stored, "rejects")} == {"empty file", "not listed in who.csv"}

@@ -24,12 +24,7 @@ from raymorph.workspace.workspace import Workspace
 from tests.tiny import TINY, table
 
 
-@pytest.fixture
-def copied(photos, tmp_path):
-    return shutil.copytree(photos, tmp_path / photos.name)
-
-
-def add(orl, person, shots, folder):
+def add_photos(orl, person, shots, folder):
     folder.mkdir(parents=True, exist_ok=True)
     for shot in shots:
         shutil.copy(orl / f"{person}/{shot}.pgm", folder / f"{person}-{shot}.pgm")
@@ -44,19 +39,19 @@ def someone_in(workspace, split):
     return min(subject for subject in subjects if subject.startswith("s"))
 
 
-def reasons(workspace):
+def reject_reasons(workspace):
     return {f"{row['collection']}/{row['source']}": row["reason"] for row in table(workspace, "rejects")}
 
 
-def test_a_second_person_in_a_stored_subjects_folder_stops_it_and_one_stray_is_a_reject(workspace, copied, orl):
+def test_a_second_person_in_a_stored_subjects_folder_stops_it_and_one_stray_is_a_reject(workspace, photos_copy, orl):
     before = table(workspace, "faces")
-    add(orl, "s20", range(1, 11), copied / "s1")
+    add_photos(orl, "s20", range(1, 11), photos_copy / "s1")
     with pytest.raises(UserError, match=r'"people/s1" show different people.*s1/s20-1.pgm'):
-        prepare(copied, workspace, TINY.prepare)
+        prepare(photos_copy, workspace, TINY.prepare)
     for shot in range(2, 11):
-        (copied / f"s1/s20-{shot}.pgm").unlink()
-    prepare(copied, workspace, TINY.prepare)
-    assert reasons(workspace) == {
+        (photos_copy / f"s1/s20-{shot}.pgm").unlink()
+    prepare(photos_copy, workspace, TINY.prepare)
+    assert reject_reasons(workspace) == {
         "people/s1/s20-1.pgm": 'another person: it does not match the other photos of "people/s1"'
     }
     assert table(workspace, "faces") == before
@@ -65,7 +60,7 @@ def test_a_second_person_in_a_stored_subjects_folder_stops_it_and_one_stray_is_a
 def test_a_set_in_which_most_subjects_two_photos_disagree_stops_it(orl, tmp_path, ray_cluster):
     for subject, people in {"a": ("s1", "s2"), "b": ("s3", "s4")}.items():
         for person in people:
-            add(orl, person, [1], tmp_path / "set" / subject)
+            add_photos(orl, person, [1], tmp_path / "set" / subject)
     with pytest.raises(UserError, match=r'"set/a" \(and of 1 more'):
         prepare(tmp_path / "set", tmp_path / "ws", TINY.prepare)
     trusting = replace(TINY.prepare, check_identities=False)
@@ -75,8 +70,8 @@ def test_a_set_in_which_most_subjects_two_photos_disagree_stops_it(orl, tmp_path
 @pytest.mark.parametrize("answer", ["same_person", "twins"])
 def test_a_stored_person_under_another_name_stops_it_until_the_user_says_who_it_is(workspace, orl, tmp_path, answer):
     person = someone_in(workspace, "train")
-    add(orl, person, range(5, 11), tmp_path / "more/alias")
-    add(orl, "s20", range(1, 3), tmp_path / "more/stranger")
+    add_photos(orl, person, range(5, 11), tmp_path / "more/alias")
+    add_photos(orl, "s20", range(1, 3), tmp_path / "more/stranger")
     settings = replace(TINY.prepare, split=(0, 0, 1))
     with pytest.raises(UserError, match=rf'"more/alias" and "people/{person}" look like one person.*--twins'):
         prepare(tmp_path / "more", workspace, settings)
@@ -94,13 +89,14 @@ def test_a_stored_person_under_another_name_stops_it_until_the_user_says_who_it_
 
 def test_a_test_subject_cannot_come_back_among_photos_for_training(workspace, orl, tmp_path):
     person = someone_in(workspace, "test")
-    add(orl, person, [5], tmp_path / "crowd")
-    add(orl, "s20", [1], tmp_path / "crowd")
-    settings, photo = replace(TINY.prepare, training_only=True), f"{person}-5.pgm"
+    add_photos(orl, person, [5], tmp_path / "crowd")
+    add_photos(orl, "s20", [1], tmp_path / "crowd")
+    settings = replace(TINY.prepare, training_only=True)
+    photo = f"{person}-5.pgm"
     with pytest.raises(UserError, match=f'"crowd/{photo}" and "people/{person}" look like one person'):
         prepare(tmp_path / "crowd", workspace, settings)
     prepare(tmp_path / "crowd", workspace, replace(settings, same_person=((photo, f"people/{person}"),)))
-    assert reasons(workspace) == {f"crowd/{photo}": f'not for training: "people/{person}" is in test'}
+    assert reject_reasons(workspace) == {f"crowd/{photo}": f'not for training: "people/{person}" is in test'}
 
 
 def test_copies_are_rejected_in_any_collection_and_the_larger_of_two_new_ones_stays(workspace, orl, tmp_path):
@@ -108,9 +104,9 @@ def test_copies_are_rejected_in_any_collection_and_the_larger_of_two_new_ones_st
     Image.open(orl / "s1/1.pgm").save(tmp_path / "more/converted.png")
     Image.open(orl / "s2/1.pgm").resize((138, 168)).save(tmp_path / "more/resized.jpg")
     Image.open(orl / "s20/1.pgm").resize((69, 84)).save(tmp_path / "more/a-thumbnail.png")
-    add(orl, "s20", [1], tmp_path / "more")
+    add_photos(orl, "s20", [1], tmp_path / "more")
     prepare(tmp_path / "more", workspace, replace(TINY.prepare, training_only=True))
-    assert reasons(workspace) == {
+    assert reject_reasons(workspace) == {
         "more/converted.png": "duplicate: the same picture as people/s1/1.pgm",
         "more/resized.jpg": "duplicate: the same picture as people/s2/1.pgm",
         "more/a-thumbnail.png": "duplicate: the same picture as more/s20-1.pgm",
@@ -119,7 +115,7 @@ def test_copies_are_rejected_in_any_collection_and_the_larger_of_two_new_ones_st
 
 def test_no_photo_is_added_while_faces_that_it_must_be_checked_against_are_lost(workspace, orl, tmp_path):
     min((workspace / "faces").iterdir()).unlink()
-    add(orl, "s1", [5], tmp_path / "crowd")
+    add_photos(orl, "s1", [5], tmp_path / "crowd")
     with pytest.raises(UserError, match='faces of "people" are missing, and new photos must be checked'):
         prepare(tmp_path / "crowd", workspace, replace(TINY.prepare, training_only=True))
 
@@ -153,16 +149,18 @@ def test_a_kill_while_faces_are_stored_moves_nobody(finished, photos, tmp_path, 
 def test_frll_raises_no_alarm_and_the_files_that_are_no_photos_are_counted(frll, tmp_path, ray_cluster):
     summary = prepare(frll, tmp_path / "ws", replace(TINY.prepare, layout="frll", split=None, workers=None)).summary
     assert "204 faces (204 new) of 40 / 20 / 42" in summary
-    others = sum(not name.endswith(".jpg") for _, _, names in os.walk(frll) for name in names)
-    assert f"0 rejects. Passed over {others} files" in summary
+    other_file_count = sum(not name.endswith(".jpg") for _, _, names in os.walk(frll) for name in names)
+    assert f"0 rejects. Passed over {other_file_count} files" in summary
 
 
 def test_a_photo_that_raises_or_kills_its_worker_is_a_reject(photos, tmp_path, ray_cluster):
-    workspace, aligner = Workspace.create(tmp_path, "demo"), Aligner.of(TINY.prepare.recorded())
+    workspace = Workspace.create(tmp_path, "demo")
+    aligner = Aligner.of(TINY.prepare.recorded())
     with cluster():
         cropper = Cropper(workspace, "key", aligner, find_system("dlib"), this_node())
-    align, cursed = cropper.align, Image.open(photos / "s1/2.pgm").convert("RGB").tobytes()
-    cropper.align = lambda photo: 1 / 0 if photo.tobytes() == cursed else align(photo)
+    align = cropper.align
+    faulty_pixels = Image.open(photos / "s1/2.pgm").convert("RGB").tobytes()
+    cropper.align = lambda photo: 1 / 0 if photo.tobytes() == faulty_pixels else align(photo)
     shard = [(str(shot), photos / f"s1/{shot}.pgm") for shot in (1, 2, 3)]
     cropper(shard, Attempt(Counter({2: MOST_DEATHS}), lambda _: None))
     assert [row["reason"] for row in table(tmp_path, "staging")] == [
