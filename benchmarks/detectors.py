@@ -13,7 +13,11 @@ from raymorph.stages.generate.setup import set_up
 from raymorph.stages.pairs import pairs
 from raymorph.workspace.workspace import Workspace
 
-SETS = {"random-train": ("train", 100), "random-validation": ("validation", 60), "random": ("test", PAIRS["random"])}
+PAIR_SETS = {
+    "random-train": replace(SMALL.pairs, choose="random", split="train", count=100),
+    "random-validation": replace(SMALL.pairs, choose="random", split="validation", count=60),
+    "random": replace(SMALL.pairs, choose="random", split="test", count=PAIRS["random"]),
+}
 
 
 def main(
@@ -22,22 +26,28 @@ def main(
     workspace: tyro.conf.Positional[str],
     methods: tuple[str, ...] = RUN_HERE,
 ) -> None:
-    """Run again, it does only what is missing. It can share its workspace with benchmarks.methods.
+    """Morphs random pairs of every split by each method, and trains and tests the reference detectors on them.
+
+    Run again, it does only what is missing. It can share its workspace with benchmarks.methods.
 
     Args:
         frll: The FRLL photos.
         synthetic: Faces without identities, for training only.
         workspace: Where everything is stored.
-        methods: As for generate.
+        methods: The morphing methods, as `raymorph generate --method` takes them.
     """
     settings = replace(SMALL.generate, method=methods)
     with shared_cluster():
         prepare_and_train(frll, synthetic, workspace, methods)
-        for name, (split, count) in SETS.items():
-            pairs(workspace, replace(SMALL.pairs, choose="random", count=count, split=split, name=name))  # type: ignore[arg-type]
+        for name, pair_settings in PAIR_SETS.items():
+            pairs(workspace, replace(pair_settings, name=name))
             generate(workspace, replace(settings, pairs=name))
-        runs = tuple(set_up(Workspace.open(workspace), one)[1].name for one in one_each(settings))
-        print(detect(workspace, replace(SMALL.detect, methods=runs, pairs=tuple(SETS))))
+        # The workspace may hold other runs of these methods, so the detectors are given the runs' own names.
+        run_names = []
+        for run_settings in one_each(settings):
+            _, run = set_up(Workspace.open(workspace), run_settings)
+            run_names.append(run.name)
+        print(detect(workspace, replace(SMALL.detect, methods=tuple(run_names), pairs=tuple(PAIR_SETS))))
 
 
 if __name__ == "__main__":

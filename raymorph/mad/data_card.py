@@ -108,5 +108,4 @@ def _methods_table(selection: Selection) -> str:
 
 
 def _markdown_table(head: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
-    text_rows = [[str(cell) for cell in row] for row in rows]
-    return Table("", "", list(head), text_rows).markdown()
+    return Table(name="", title="", head=list(head), rows=[list(map(str, row)) for row in rows]).markdown()

@@ -140,7 +140,7 @@ class Protocol:
 
     def experiments(self, items: Sequence[Item]) -> list[Experiment]:
         """The experiments of every tested fold. It is refused if none has morphs both to learn from and to test."""
-        experiments = []
+        experiments: list[Experiment] = []
         for fold in self.tested_folds:
             experiments += self._experiments_in(fold, items)
         if all(experiment.training_set == CONTROL_SET for experiment in experiments):

@@ -28,7 +28,7 @@ class Ingredient(NamedTuple):
 
 def ingredients_of(selection: Selection, stated_terms: Sequence[str]) -> list[Ingredient]:
     """All that went into the data set, each with its terms. `stated_terms` are the user's, each as NAME=TEXT."""
-    ingredients = []
+    ingredients: list[Ingredient] = []
     for finished in selection.finished:
         ingredients += _ingredients_of_run(selection.workspace, finished)
     terms_by_name = _parse_stated_terms(stated_terms, {ingredient.name for ingredient in ingredients})

@@ -24,6 +24,7 @@ SIZE = 64
 
 
 def picture(name, grey=False):
+    """A blurred pattern of random colours, seeded by its name."""
     random = np.random.default_rng(int(digest(name), 16))
     pixels = random.integers(30, 226, (8, 8, 3), np.uint8)
     image = Image.fromarray(pixels).resize((SIZE, SIZE), Image.Resampling.BICUBIC)
@@ -52,6 +53,7 @@ def add_people(workspace, collection, split, count, grey_count=0, role="either",
 
 
 def run_of(method, model="drawn", sha256="0" * 64, **recipe):
+    """A run of an untrained model, whose morphs have the photos' view and size."""
     name = f"{method}-{digest(model, sha256, recipe)[:10]}"
     return Run(name, method, model, sha256, list(MASTER), SIZE, recipe, [], UNTRAINED)
 

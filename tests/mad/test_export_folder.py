@@ -39,7 +39,10 @@ def out(tmp_path):
 def remove_what_is_visible(folder):
     """As `rm -r OUT/*` does."""
     for path in folder.glob("[!.]*"):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
 
 
 @pytest.mark.parametrize("layout", ["folders", "webdataset"])

@@ -57,7 +57,8 @@ def line_styles(svg):
 def test_detect_tests_each_run_leaves_out_whole_methods_and_keeps_each_curves_colour(varied):
     detect(varied, Detect(detectors=("lbp",), reconstructions=0))
     d_eers = [row for row in table(varied, "metrics") if row["metric"] == "d_eer"]
-    assert {(row["method"], row["run"], row["n"]) for row in d_eers} == {(k, run.name, 3) for k, run in RUNS.items()}
+    tested_runs = {(row["method"], row["run"], row["n"]) for row in d_eers}
+    assert tested_runs == {(name, run.name, 3) for name, run in RUNS.items()}
     left_out = ["all but landmark", "all but morcode", "all but wali"]
     assert {row["trained_on"] for row in d_eers} == {*RUNS, *left_out, "all landmark runs", "all methods"}
     unseen = (varied / "tables/detector-lbp-digital/lbp-unseen.csv").read_text().splitlines()[1:]
@@ -67,7 +68,7 @@ def test_detect_tests_each_run_leaves_out_whole_methods_and_keeps_each_curves_co
     for panel in re.findall(r"svg\+xml;base64,([^\"]+)", (varied / "report.html").read_text()):
         for name, style in line_styles(base64.b64decode(panel)):
             styles[name].add(style)
-    assert [len(found) for found in styles.values()] == [1] * 10
+    assert [len(curve_styles) for curve_styles in styles.values()] == [1] * 10
     assert len(set.union(*styles.values())) == 10
 
 
@@ -127,14 +128,18 @@ def test_a_runs_scores_are_compared_with_the_bona_fide_images_of_its_own_collect
     assert "bona fide images are left out: 3." in (drawn.root / "report.html").read_text()
 
 
-def verdicts(trained_on, name, people):
+def perfect_scores(trained_on, name, people):
     for number in range(people):
         yield ImageScore(trained_on, "bonafide", "", (f"{name}{number}",), "", 0)
         yield ImageScore(trained_on, "morph", name, (f"{name}{number}", f"{name}{number + 1}"), "", 1)
 
 
 def test_a_warning_names_only_the_cells_that_a_table_lacks():
-    scores = [*verdicts("wali", "wali", 12), *verdicts("morcode", "wali", 5), *verdicts("wali", "morcode", 5)]
+    scores = [
+        *perfect_scores("wali", "wali", people=12),
+        *perfect_scores("morcode", "wali", people=5),
+        *perfect_scores("wali", "morcode", people=5),
+    ]
     subsection = Subsection(Detection("lbp", scores, {}, 0, resolved_only=True), "lbp")
     assert [table.name for table in subsection.tables()] == ["lbp-d_eer", "lbp-bpcer_at_apcer_10"]
     assert list(subsection.warnings())[:2] == [

@@ -44,7 +44,8 @@ def test_a_name_says_only_what_sets_its_run_apart(runs, expected):
 
 
 def test_a_methods_versions_are_named(monkeypatch):
-    first, second = run_of("wali"), replace(run_of("wali"), name="wali-later")
+    first = run_of("wali")
+    second = replace(first, name="wali-later")
     described = Run.described
     monkeypatch.setattr(Run, "described", lambda run: described(run) | ({"version": 2} if run is second else {}))
     assert names_of(first, second) == ["wali-version-1", "wali-version-2"]
@@ -56,5 +57,6 @@ def test_a_run_has_its_stored_name_where_a_readable_one_would_be_shared_or_long(
     splices = [run_of("landmark", splice=[splice]) for splice in "ab"]
     tool = imported_run("landmark-splice-a")
     assert names_of(*splices, tool) == [splices[0].name, "landmark-splice-b", "landmark-splice-a"]
-    long, short = run_of("wali", "x" * 300), run_of("wali", "y")
+    long = run_of("wali", "x" * 300)
+    short = run_of("wali", "y")
     assert names_of(long, short) == [long.name, "wali-model-y"]

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 
 from raymorph.cli import main
 from raymorph.errors import UserError
@@ -44,12 +44,16 @@ def rich(finished, photos, tmp_path_factory):
     workspace = Path(shutil.copytree(finished, root / "ws"))
     pairs(workspace, replace(TINY.pairs, choose="random", split="train", count=8))
     generate(workspace, replace(TINY.generate, method="landmark", splice=("none",)))
-    sources, rows = {face["face_id"]: face["source"] for face in table(workspace, "faces")}, []
+    sources = {face["face_id"]: face["source"] for face in table(workspace, "faces")}
+    rows = []
     (root / "fade").mkdir()
     for number, pair in enumerate(sorted(table(workspace, "pairs"), key=lambda pair: pair["pair_set"], reverse=True)):
         names = [sources[pair[side]] for side in ("face_a", "face_b")]
-        morph = Image.blend(*(Image.open(photos / name) for name in names), 0.5 * (number != 2))
-        (morph if number else Image.new("L", morph.size)).save(root / f"fade/m{number}.png")
+        first, second = (Image.open(photos / name) for name in names)
+        morph = Image.blend(first, second, 0 if number == 2 else 0.5)
+        if number == 0:
+            morph = Image.new("L", morph.size)
+        morph.save(root / f"fade/m{number}.png")
         rows.append([f"m{number}.png", *names])
     (root / "fade/m1.png").write_bytes((root / "fade/m1.png").read_bytes()[:200])
     with (root / "theirs.csv").open("w") as file:
@@ -59,7 +63,8 @@ def rich(finished, photos, tmp_path_factory):
 
 
 @pytest.fixture
-def own(rich, tmp_path):
+def rich_copy(rich, tmp_path):
+    """A copy that a test may change."""
     return Path(shutil.copytree(rich, tmp_path / "ws"))
 
 
@@ -67,28 +72,29 @@ def read_csv(path):
     return list(csv.DictReader(io.StringIO(path.read_bytes().decode())))
 
 
-def test_imported_morphs_are_marked_and_scored_and_a_faceless_one_is_a_failure_to_acquire(own, rich):
-    before = contents(own)
-    summary = import_morphs(rich.parent / "fade", own, Import(list=str(rich.parent / "theirs.csv"))).summary
-    assert ('21 morphs of "theirs"' in summary, contents(own) == before) == (True, True)
-    assert sorted(row["reason"][:20] for row in table(own, "failures")) == [
+def test_imported_morphs_are_marked_and_scored_and_a_faceless_one_is_a_failure_to_acquire(rich_copy, rich):
+    before = contents(rich_copy)
+    summary = import_morphs(rich.parent / "fade", rich_copy, Import(list=str(rich.parent / "theirs.csv"))).summary
+    assert '21 morphs of "theirs"' in summary
+    assert contents(rich_copy) == before
+    assert sorted(row["reason"][:20] for row in table(rich_copy, "failures")) == [
         "m0.png: no upright f",
         "m1.png: damaged file",
     ]
-    made = [row for row in table(own, "morphs") if row["method"] == "fade"]
-    assert {png.open_png(row["image"]).info["Description"] for row in made} == {png.MORPH_NOTICE}
-    evaluate(own, TINY.evaluate)
-    found = {row["metric"]: row for row in table(own, "metrics") if row["method"] == "fade" and row["system"]}
-    assert (found["ftar"]["value"], found["mmpmr"]["n"], found["mmpmr"]["white_box"]) == (1 / 22, 22, False)
-    (copied,) = [row for row in made if png.open_png(row["image"]).info["Source"] == "m2.png"]
-    (source,) = [face for face in table(own, "faces") if face["face_id"] == copied["face_a"]]
+    imported = [row for row in table(rich_copy, "morphs") if row["method"] == "fade"]
+    assert {png.open_png(row["image"]).info["Description"] for row in imported} == {png.MORPH_NOTICE}
+    evaluate(rich_copy, TINY.evaluate)
+    figures = {row["metric"]: row for row in table(rich_copy, "metrics") if row["method"] == "fade" and row["system"]}
+    assert figures["ftar"]["value"] == 1 / 22
+    assert (figures["mmpmr"]["n"], figures["mmpmr"]["white_box"]) == (22, False)
+    (copied,) = [row for row in imported if png.open_png(row["image"]).info["Source"] == "m2.png"]
+    (source,) = [face for face in table(rich_copy, "faces") if face["face_id"] == copied["face_a"]]
     assert png.open_png(copied["image"]).tobytes() == png.open_png(source["image"]).tobytes()
-    gmaps = {
-        r["method"]: r["value"] for r in table(own, "metrics") if (r["metric"], r["pair_set"]) == ("gmap", "similar")
-    }
+    gmap_rows = [row for row in table(rich_copy, "metrics") if row["metric"] == "gmap"]
+    gmaps = {row["method"]: row["value"] for row in gmap_rows if row["pair_set"] == "similar"}
     assert gmaps[None] == pytest.approx((gmaps["wali"] + gmaps["landmark"]) / 2)
-    assert read_csv(own / "tables/vulnerability/methods-similar-digital.csv")[0]["wali white box"] == "True"
-    assert "is sound" in verify(own).summary
+    assert read_csv(rich_copy / "tables/vulnerability/methods-similar-digital.csv")[0]["wali white box"] == "True"
+    assert "is sound" in verify(rich_copy).summary
 
 
 @pytest.mark.parametrize(
@@ -102,12 +108,12 @@ def test_imported_morphs_are_marked_and_scored_and_a_faceless_one_is_a_failure_t
         (lambda rows: [row[1:] for row in rows], "line 2: "),
     ],
 )
-def test_a_bad_list_of_morphs_is_named_with_its_line_and_stores_nothing(own, rich, tmp_path, change, message):
-    before = contents(own)
+def test_a_bad_list_of_morphs_is_named_with_its_line_and_stores_nothing(rich_copy, rich, tmp_path, change, message):
+    before = contents(rich_copy)
     write(tmp_path / "list.csv", change(list(csv.reader((rich.parent / "theirs.csv").read_text().splitlines()))))
     with pytest.raises(SystemExit, match=message):
-        main(["import", str(rich.parent / "fade"), str(own), "--list", str(tmp_path / "list.csv")])
-    assert contents(own) == before
+        main(["import", str(rich.parent / "fade"), str(rich_copy), "--list", str(tmp_path / "list.csv")])
+    assert contents(rich_copy) == before
 
 
 @pytest.fixture(scope="module")
@@ -117,12 +123,12 @@ def exported(rich):
 
 
 def test_an_export_has_every_morph_once_and_nothing_but_pixels_tells_the_labels_apart(rich, exported):
-    labels, manifest = read_csv(exported / "labels.csv"), read_csv(exported / "manifest.csv")
+    labels = read_csv(exported / "labels.csv")
+    manifest = read_csv(exported / "manifest.csv")
     assert (exported / "labels.csv").read_text().startswith(f"image_path,label\n{exported}/")
     assert sorted(row["image_path"] for row in labels) == sorted(map(str, exported.rglob("*.png")))
-    assert sorted(r["id"] for r in manifest if r["label"] == "attack") == sorted(
-        m["morph_id"] for m in table(rich, "morphs")
-    )
+    morphs = [morph["morph_id"] for morph in table(rich, "morphs")]
+    assert sorted(row["id"] for row in manifest if row["label"] == "attack") == sorted(morphs)
     photos = [face["face_id"] for face in table(rich, "faces") if face["split"] != "validation"]
     assert sorted(row["id"] for row in manifest if row["label"] == "bonafide") == sorted(photos)
     people = {(row[side], row["split"]) for row in manifest for side in ("subject_a", "subject_b") if row[side]}
@@ -130,9 +136,9 @@ def test_an_export_has_every_morph_once_and_nothing_but_pixels_tells_the_labels_
     for row in labels:
         image = Image.open(row["image_path"])
         assert (image.size, image.mode, is_grey(image)) == ((32, 32), "RGB", True)
-        assert (
-            (image.info["Description"] == png.MORPH_NOTICE) == (row["label"] == "attack") == ("settings" in image.info)
-        )
+        is_attack = row["label"] == "attack"
+        assert (image.info["Description"] == png.MORPH_NOTICE) == is_attack
+        assert ("settings" in image.info) == is_attack
     assert len(read_csv(exported / "train/labels.csv")) == 16 + 8 + 8
     card = (exported / "README.md").read_text()
     assert r"| people | Photos | Ours \<b\>alone\</b\> |" in card
@@ -143,7 +149,7 @@ def test_an_export_has_every_morph_once_and_nothing_but_pixels_tells_the_labels_
 def test_the_torch_data_set_gives_the_exported_images(rich, exported):
     data = MorphDataset(rich, "test", transform=lambda image: image.tobytes())
     rows = read_csv(exported / "test/labels.csv")
-    assert sorted(data) == sorted((Image.open(r["image_path"]).tobytes(), r["label"] == "attack") for r in rows)
+    assert sorted(data) == sorted((Image.open(row["image_path"]).tobytes(), row["label"] == "attack") for row in rows)
     batch, labels = next(iter(torch.utils.data.DataLoader(MorphDataset(rich, "train", methods=["Landmark"]), 99)))
     assert (batch.shape, labels.sum()) == ((24, 3, 192, 192), 8)
     with pytest.raises(UserError, match="pairs --split validation"):
@@ -174,22 +180,27 @@ def test_revelios_indexes_set_each_suspect_beside_a_live_photo_of_its_subject(ri
     for name, side, count in (("Bonafide", "", 24), ("Criminal_Morph", "a", 15), ("Accomplice_Morph", "b", 15)):
         lines = (tmp_path / f"test/{name}AttemptIndex.txt").read_text().splitlines()
         assert len(lines) == count
-        for suspect, live in ([tmp_path / "test" / path for path in line.split()] for line in lines):
+        for line in lines:
+            suspect, live = (tmp_path / "test" / path for path in line.split())
             source = morphs[suspect.stem][f"face_{side}"] if side else suspect.stem
             probe = live.stem.removeprefix("live_")
-            assert (subjects[probe], probe != source, live.is_file()) == (subjects[source], True, True)
-            assert (Image.open(suspect).getexif()[270] == png.MORPH_NOTICE) == bool(side)
+            assert subjects[probe] == subjects[source]
+            assert probe != source
+            assert live.is_file()
+            assert (Image.open(suspect).getexif()[ExifTags.Base.ImageDescription] == png.MORPH_NOTICE) == bool(side)
             assert suspect.parent.name == ("morph_wali" if side else "source")
 
 
 def test_webdataset_shards_from_s3_to_s3(rich, s3):
     export(copy(rich, s3 / "ws"), s3 / "out", Export(format="webdataset", methods=("wali",), **ONE))
-    manifest, counts = read_csv(s3 / "out/manifest.csv"), Counter()
+    manifest = read_csv(s3 / "out/manifest.csv")
+    counts = Counter()
     for path in {row["path"] for row in manifest}:
         with tarfile.open(fileobj=io.BytesIO((s3 / "out" / path).read_bytes())) as tar:
             members = [(member.name, tar.extractfile(member).read()) for member in tar]
-        for (name, image), (_, entry), (last, label) in zip(*[iter(members)] * 3, strict=True):
-            assert name[:-4] == last[:-4] == json.loads(entry)["id"]
+        for start in range(0, len(members), 3):
+            (image_name, image), (_, record), (label_name, label) = members[start : start + 3]
+            assert image_name.removesuffix(".png") == label_name.removesuffix(".cls") == json.loads(record)["id"]
             counts[path, label, "morph_id" in png.open_png(image).info] += 1
     assert (sum(counts.values()), len(counts)) == (15 + 24, 4)
     assert {key[1:] for key in counts} == {(b"0", False), (b"1", True)}
@@ -199,8 +210,9 @@ def test_a_long_list_goes_to_s3_in_pieces(s3, monkeypatch):
     from raymorph.storage.files import writing
 
     monkeypatch.setattr(s3_module, "PIECE", 5 << 20)
+    text = "0123456789\n" * 1_000_000
     with writing(s3 / "long.txt") as file:
-        file.write(text := "0123456789\n" * 1_000_000)
+        file.write(text)
     assert (s3 / "long.txt").read_bytes() == text.encode()
 
 
@@ -219,59 +231,61 @@ def test_no_subject_is_on_both_sides_of_an_experiment(rich, choice):
         assert experiment.training_set.removeprefix("all but ") not in learned or learned == {experiment.training_set}
 
 
-def test_detect_gives_the_matrix_the_controls_and_the_trace_and_keeps_its_scores(own, browser):
-    generate(own, replace(TINY.generate, pairs="random"))
-    detect(own, DETECT)
-    rows = [row for row in table(own, "metrics") if row["trained_on"]]
-    found = {(row["system"], row["trained_on"], row["method"], row["metric"]): row for row in rows}
-    assert Counter(key[0] for key in found if key[3] == "d_eer") == {"lbp": 7 * 3, "differential": 7 * 3}
-    assert found["lbp", "wali", "wali", "d_eer"]["value"] == 0  # Six steps of training draw no face.
-    assert found["differential", "wali", "wali", "d_eer"]["n"] == 2 * 15
-    assert found["lbp", "wali", "wali", "reconstructions_flagged"]["n"] == 24
-    assert ("lbp", "fade", "fade", "reconstructions_flagged") not in found
+def test_detect_gives_the_matrix_the_controls_and_the_trace_and_keeps_its_scores(rich_copy, browser):
+    generate(rich_copy, replace(TINY.generate, pairs="random"))
+    detect(rich_copy, DETECT)
+    rows = [row for row in table(rich_copy, "metrics") if row["trained_on"]]
+    figures = {(row["system"], row["trained_on"], row["method"], row["metric"]): row for row in rows}
+    d_eer_counts = Counter(detector for detector, _, _, metric in figures if metric == "d_eer")
+    assert d_eer_counts == {"lbp": 7 * 3, "differential": 7 * 3}
+    assert figures["lbp", "wali", "wali", "d_eer"]["value"] == 0  # Six steps of training draw no face.
+    assert figures["differential", "wali", "wali", "d_eer"]["n"] == 2 * 15
+    assert figures["lbp", "wali", "wali", "reconstructions_flagged"]["n"] == 24
+    assert ("lbp", "fade", "fade", "reconstructions_flagged") not in figures
     assert [row["value"] for row in rows if row["metric"] == "control_d_eer"] == [pytest.approx(0.5, abs=0.05)] * 4
     assert not any("bpcer" in row["metric"] for row in rows)  # Six people resolve none.
-    scores = [r for r in table(own, "detector_scores") if (r["detector"], r["trained_on"]) == ("lbp", "landmark")]
-    bona_fide, fades = (np.array([r["score"] for r in scores if r["method"] == name]) for name in ("", "fade"))
-    least = min(max((fades < t).mean(), (bona_fide >= t).mean()) for t in [*bona_fide, *fades])
-    assert found["lbp", "landmark", "fade", "d_eer"]["value"] == pytest.approx(least, abs=1 / len(fades))
+    lbp_scores = [row for row in table(rich_copy, "detector_scores") if row["detector"] == "lbp"]
+    scores = [row for row in lbp_scores if row["trained_on"] == "landmark"]
+    bona_fide, fades = (np.array([row["score"] for row in scores if row["method"] == name]) for name in ("", "fade"))
+    d_eer = min(max((fades < threshold).mean(), (bona_fide >= threshold).mean()) for threshold in [*bona_fide, *fades])
+    assert figures["lbp", "landmark", "fade", "d_eer"]["value"] == pytest.approx(d_eer, abs=1 / len(fades))
 
-    before = contents(own)
-    detect(own, DETECT)
-    assert contents(own) == before
-    assert "is sound" in verify(own).summary
+    before = contents(rich_copy)
+    detect(rich_copy, DETECT)
+    assert contents(rich_copy) == before
+    assert "is sound" in verify(rich_copy).summary
     page = browser.new_page()
-    page.goto((own / "report.html").as_uri())
-    assert [name.split()[0] for name in page.locator("h2").all_inner_texts()][:5] == [
-        *("Black-box", "White-box", "All", "Detection", "Detection")
-    ]
+    page.goto((rich_copy / "report.html").as_uri())
+    first_words = [heading.split()[0] for heading in page.locator("h2").all_inner_texts()]
+    assert first_words[:5] == ["Black-box", "White-box", "All", "Detection", "Detection"]
     assert page.locator("#lbp-d_eer td b").count() == 21
     assert page.evaluate("[...document.querySelectorAll('.detector img')].map(i => i.naturalWidth > 0)") == [True] * 6
 
 
-def own_figures(workspace):
+def user_figures(workspace):
     return {(row["method"], row["metric"]): row["value"] for row in table(workspace, "metrics") if row["trained_on"]}
 
 
-def test_the_worked_example_from_revelios_two_files(own, tmp_path):
-    files = [write(tmp_path / f"{i}.txt", [[str(x)] for x in side]) for i, side in enumerate((BONA_FIDE, MORPHS))]
-    main(["detect", str(own), "--revelio", *map(str, files)])
-    assert (own_figures(own)["morphs", "d_eer"], own_figures(own)["morphs", "bpcer_at_apcer_10"]) == (0.2, 0.4)
+def test_the_worked_example_from_revelios_two_files(rich_copy, tmp_path):
+    bona_fide_file = write(tmp_path / "bona_fide.txt", [[str(score)] for score in BONA_FIDE])
+    morphs_file = write(tmp_path / "morphs.txt", [[str(score)] for score in MORPHS])
+    main(["detect", str(rich_copy), "--revelio", str(bona_fide_file), str(morphs_file)])
+    figures = user_figures(rich_copy)
+    assert figures["morphs", "d_eer"] == 0.2
+    assert figures["morphs", "bpcer_at_apcer_10"] == 0.4
 
 
-def test_a_users_scores_of_exported_images(own, exported, tmp_path, browser):
+def test_a_users_scores_of_exported_images(rich_copy, exported, tmp_path, browser):
     labels = read_csv(exported / "test/labels.csv")
     rows = [[row["image_path"], str(int("/wali/" in row["image_path"]))] for row in labels]
     path = write(tmp_path / f"{MARKUP}.csv", [["My detector"], ["Image", "Score"], *rows], ";", start="\ufeff")
-    detect(own, Detect(scores=str(path)))
-    assert {key[0]: value for key, value in own_figures(own).items() if key[1] == "d_eer"} == {
-        "wali": 0,
-        "landmark": 0.5,
-        "fade": 0.5,
-    }
+    detect(rich_copy, Detect(scores=str(path)))
+    d_eers = {method: value for (method, metric), value in user_figures(rich_copy).items() if metric == "d_eer"}
+    assert d_eers == {"wali": 0, "landmark": 0.5, "fade": 0.5}
     page = browser.new_page()
-    page.goto((own / "report.html").as_uri())
-    assert (MARKUP in page.inner_text(".detector h2"), page.title()) == (True, "raymorph report")
+    page.goto((rich_copy / "report.html").as_uri())
+    assert MARKUP in page.inner_text(".detector h2")
+    assert page.title() == "raymorph report"
     faults = {
         "is on line 1 too": rows[0],
         "is no photo or finished morph": ["0" * 20, "1"],
@@ -279,4 +293,4 @@ def test_a_users_scores_of_exported_images(own, exported, tmp_path, browser):
     }
     for message, row in faults.items():
         with pytest.raises(UserError, match=f"line {len(rows) + 1}: .*{message}"):
-            detect(own, Detect(scores=str(write(path, [*rows, row]))))
+            detect(rich_copy, Detect(scores=str(write(path, [*rows, row]))))
