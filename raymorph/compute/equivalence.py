@@ -9,14 +9,14 @@ from torch import Tensor
 FLOAT32_TOLERANCE = 1e-3
 """The relative error of an output that rounding can explain. Deep networks reach a twentieth of it."""
 BFLOAT16_TOLERANCE = 0.25
-"""With three digits, a comparison shows only gross faults."""
+"""The same for bfloat16. It has three digits, so a comparison shows only gross faults."""
 GRADIENT_TOLERANCE = 0.1
 """Gradients need more room than outputs, because rounding moves a few activations across a ReLU's kink."""
 
 
 @dataclass(frozen=True)
 class Response:
-    """What a network made of some inputs."""
+    """A network's outputs for a batch of inputs, and their gradient."""
 
     outputs: Tensor
     gradients: Tensor | None
@@ -31,7 +31,7 @@ class Response:
         return is_close(self.gradients, reference.gradients, GRADIENT_TOLERANCE)
 
 
-def response(network: Callable[[Tensor], Tensor], inputs: Tensor, *, gradients: bool) -> Response:
+def measure_response(network: Callable[[Tensor], Tensor], inputs: Tensor, *, gradients: bool) -> Response:
     """Runs the network, whatever the caller's gradient mode. The gradients are None if the network has none."""
     with torch.inference_mode(False), torch.set_grad_enabled(gradients):
         inputs = inputs.detach().clone().requires_grad_(gradients)

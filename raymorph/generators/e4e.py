@@ -1,4 +1,7 @@
-"""The e4e encoder (Tov et al., 2021) under its authors' keys: IR-SE-50, a feature pyramid and a head for each style."""
+"""The e4e encoder (Tov et al., 2021): IR-SE-50, a feature pyramid and a head for each style.
+
+The layers have the names that they have in the authors' checkpoints.
+"""
 
 import torch
 import torch.nn.functional as F
@@ -6,91 +9,128 @@ from torch import Tensor, nn
 
 from raymorph.generators.stylegan2 import EqualisedLinear
 
-SIDE = 256
-DEPTHS = (3, 4, 14, 3)
-MIDDLE, FINE = 3, 7  # the first styles that are read from the pyramid's 32×32 and 64×64 levels
+INPUT_SIDE = 256
+BLOCKS_PER_STAGE = (3, 4, 14, 3)
+
+# The feature pyramid has three levels: coarse (16×16), middle (32×32) and fine (64×64).
+FIRST_MIDDLE_STYLE = 3
+FIRST_FINE_STYLE = 7
+COARSE_HALVINGS = 4
+"""The halvings from the coarse level down to 1×1."""
 
 
-class _Excitation(nn.Module):
+def _pyramid_level(style: int) -> int:
+    """The level from which a style is read: 0 for coarse, 1 for middle and 2 for fine."""
+    if style < FIRST_MIDDLE_STYLE:
+        return 0
+    return 1 if style < FIRST_FINE_STYLE else 2
+
+
+class _ChannelGate(nn.Module):
+    """Squeeze and excitation: scales each channel by a factor that is computed from all the channels' means."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
-        narrow = max(1, width // 16)
-        self.fc1, self.fc2 = nn.Conv2d(width, narrow, 1, bias=False), nn.Conv2d(narrow, width, 1, bias=False)
+        squeezed_width = max(1, width // 16)
+        self.fc1 = nn.Conv2d(width, squeezed_width, 1, bias=False)
+        self.fc2 = nn.Conv2d(squeezed_width, width, 1, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x * self.fc2(self.fc1(x.mean((2, 3), keepdim=True)).relu()).sigmoid()
+        squeezed = self.fc1(x.mean((2, 3), keepdim=True)).relu()
+        return x * self.fc2(squeezed).sigmoid()
 
 
-class _Block(nn.Module):
-    def __init__(self, inputs: int, width: int, stride: int) -> None:
+class _BackboneBlock(nn.Module):
+    """A residual block of IR-SE-50."""
+
+    shortcut_layer: nn.Module
+
+    def __init__(self, in_channels: int, width: int, stride: int) -> None:
         super().__init__()
-        self.shortcut_layer = (
-            nn.MaxPool2d(1, stride)
-            if inputs == width
-            else nn.Sequential(nn.Conv2d(inputs, width, 1, stride, bias=False), nn.BatchNorm2d(width))
-        )
+        if in_channels == width:
+            self.shortcut_layer = nn.MaxPool2d(1, stride)
+        else:
+            projection = nn.Conv2d(in_channels, width, 1, stride, bias=False)
+            self.shortcut_layer = nn.Sequential(projection, nn.BatchNorm2d(width))
         self.res_layer = nn.Sequential(
-            nn.BatchNorm2d(inputs),
-            nn.Conv2d(inputs, width, 3, 1, 1, bias=False),
+            nn.BatchNorm2d(in_channels),
+            nn.Conv2d(in_channels, width, 3, padding=1, bias=False),
             nn.PReLU(width),
-            nn.Conv2d(width, width, 3, stride, 1, bias=False),
+            nn.Conv2d(width, width, 3, stride, padding=1, bias=False),
             nn.BatchNorm2d(width),
-            _Excitation(width),
+            _ChannelGate(width),
         )
 
     def forward(self, x: Tensor) -> Tensor:
         return self.shortcut_layer(x) + self.res_layer(x)
 
 
-class _Head(nn.Module):
+class _StyleHead(nn.Module):
+    """Maps one level of the pyramid to one style, by halving it down to 1×1."""
+
     def __init__(self, width: int, halvings: int) -> None:
         super().__init__()
-        steps = ((nn.Conv2d(width, width, 3, 2, 1), nn.LeakyReLU()) for _ in range(halvings))
-        self.convs = nn.Sequential(*(layer for step in steps for layer in step))
+        self.convs = nn.Sequential()
+        for _ in range(halvings):
+            self.convs.extend([nn.Conv2d(width, width, 3, stride=2, padding=1), nn.LeakyReLU()])
         self.linear = EqualisedLinear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.linear(self.convs(x).flatten(1))
 
 
-def _resized(images: Tensor) -> Tensor:
-    """As Pillow does it for the authors: across, then down, with whole grey levels before, between and after."""
+def _resize_like_pillow(images: Tensor) -> Tensor:
+    """The images at the input's side, as the authors resize them: across, then down, always in whole grey levels."""
     levels = (255 * images).round()
-    for size in (images.shape[2], SIDE), (SIDE, SIDE):
-        levels = (F.interpolate(levels, size, mode="bilinear", antialias=True) + 0.5).floor()
+    for size in [(images.shape[2], INPUT_SIDE), (INPUT_SIDE, INPUT_SIDE)]:
+        levels = F.interpolate(levels, size, mode="bilinear", antialias=True)
+        levels = (levels + 0.5).floor()
     return levels / 255
 
 
-def _merged(coarse: Tensor, fine: Tensor) -> Tensor:
+def _upsample_and_add(coarse: Tensor, fine: Tensor) -> Tensor:
     return fine + F.interpolate(coarse, fine.shape[2:], mode="bilinear", align_corners=True)
 
 
 class Encoder(nn.Module):
-    """Images of any side to W+ latents (N, styles, latent). No gradient reaches the images."""
+    """Maps images of any side to W+ latents (N, styles, latent). No gradient reaches the images."""
 
     latent_avg: Tensor
 
     def __init__(self, latent: int, styles: int) -> None:
         super().__init__()
-        inputs = latent // 8
+        first_width = latent // 8
         self.input_layer = nn.Sequential(
-            nn.Conv2d(3, inputs, 3, 1, 1, bias=False), nn.BatchNorm2d(inputs), nn.PReLU(inputs)
+            nn.Conv2d(3, first_width, 3, padding=1, bias=False), nn.BatchNorm2d(first_width), nn.PReLU(first_width)
         )
         self.body = nn.Sequential()
-        for stage, depth in enumerate(DEPTHS):
-            width = latent // 8 << stage
-            self.body.extend([_Block(inputs, width, 2), *(_Block(width, width, 1) for _ in range(depth - 1))])
-            inputs = width
-        self.styles = nn.ModuleList(_Head(latent, 4 + (style >= MIDDLE) + (style >= FINE)) for style in range(styles))
-        self.latlayer1, self.latlayer2 = nn.Conv2d(latent // 2, latent, 1), nn.Conv2d(latent // 4, latent, 1)
+        in_channels = first_width
+        for stage, block_count in enumerate(BLOCKS_PER_STAGE):
+            width = first_width * 2**stage
+            self.body.append(_BackboneBlock(in_channels, width, stride=2))
+            self.body.extend([_BackboneBlock(width, width, stride=1) for _ in range(block_count - 1)])
+            in_channels = width
+        self.styles = nn.ModuleList(
+            _StyleHead(latent, halvings=COARSE_HALVINGS + _pyramid_level(style)) for style in range(styles)
+        )
+        self.latlayer1 = nn.Conv2d(latent // 2, latent, 1)
+        self.latlayer2 = nn.Conv2d(latent // 4, latent, 1)
         self.register_buffer("latent_avg", torch.empty(styles, latent))
 
     def forward(self, images: Tensor) -> Tensor:
-        second, third = sum(DEPTHS[:2]), sum(DEPTHS[:3])
-        fine = self.body[:second](self.input_layer(2 * _resized(images) - 1))
-        middle = self.body[second:third](fine)
-        pyramid = [self.body[third:](middle)]
-        pyramid.append(_merged(pyramid[-1], self.latlayer1(middle)))
-        pyramid.append(_merged(pyramid[-1], self.latlayer2(fine)))
-        base, *offsets = (head(pyramid[(style >= MIDDLE) + (style >= FINE)]) for style, head in enumerate(self.styles))
-        return self.latent_avg + torch.stack([base, *(base + offset for offset in offsets)], 1)
+        pyramid = self._pyramid(2 * _resize_like_pillow(images) - 1)
+        # The first head gives a latent for every style, and each other head its style's offset from that.
+        base, *offsets = [head(pyramid[_pyramid_level(style)]) for style, head in enumerate(self.styles)]
+        styles = [base] + [base + offset for offset in offsets]
+        return self.latent_avg + torch.stack(styles, dim=1)
+
+    def _pyramid(self, images: Tensor) -> list[Tensor]:
+        """The coarse, middle and fine level. Each adds a stage's features to the level before it."""
+        third_stage_start = sum(BLOCKS_PER_STAGE[:2])
+        fourth_stage_start = sum(BLOCKS_PER_STAGE[:3])
+        fine_features = self.body[:third_stage_start](self.input_layer(images))
+        middle_features = self.body[third_stage_start:fourth_stage_start](fine_features)
+        coarse = self.body[fourth_stage_start:](middle_features)
+        middle = _upsample_and_add(coarse, self.latlayer1(middle_features))
+        fine = _upsample_and_add(middle, self.latlayer2(fine_features))
+        return [coarse, middle, fine]

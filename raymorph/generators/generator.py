@@ -12,28 +12,35 @@ from raymorph.compute.example_faces import example_faces
 from raymorph.compute.layers import Frozen
 from raymorph.views import MASTER, View
 
+EXAMPLE_NOISE = 0.3
+"""The spread of the noise on an example latent, as a share of the generator's stride."""
+
 
 @dataclass(frozen=True)
 class Generator:
-    """Images are (N, 3, size, size), RGB, in [0, 1]. No sample's result may depend on the rest of its batch."""
+    """An encoder and a decoder of faces, and what a method must know about them. Its networks are frozen.
+
+    Images are (N, 3, size, size), RGB, in [0, 1]. No sample's result may depend on the rest of its batch.
+    The fields, in this order, are hashed into the names of stored runs.
+    """
 
     encode: nn.Module
-    """Images to latents (N, ...). With no real encoder, return the mean latent and set `needs_inversion`."""
+    """Maps images to latents (N, ...). With no real encoder, return the mean latent and set `needs_inversion`."""
     decode: nn.Module
-    """Latents to images, differentiably."""
+    """Maps latents to images, differentiably."""
     view: View = MASTER
-    """What the images show."""
+    """The part of the master crop that the images show."""
     size: int = 256
     prior: nn.Module | None = None
-    """Latents to a penalty (N,) that is added to every loss, for a decoder that draws no face far from its mean."""
+    """Maps latents to a penalty (N,) that every loss includes, for a decoder that draws no face far from its mean."""
     quantise: nn.Module | None = None
-    """Latents to the nearest ones that `decode` was trained on, with a straight-through gradient."""
+    """Maps latents to the nearest ones that `decode` was trained on, with a straight-through gradient."""
     stride: float = 1.0
     """Scales the optimisers' steps, which suit latents whose coordinates have a spread of about 1."""
     needs_inversion: bool = False
-    """`encode` gives only a start, so methods that take a real encoder's word must run phase 1 too."""
+    """Whether `encode` gives only a starting point, so that methods that would trust an encoder run phase 1 too."""
     colours: Sequence[Sequence[float]] | None = None
-    """For the colour correction: the channels' means, then their spreads, in an average training image."""
+    """The channels' means, then their spreads, in an average training image. The colour correction aims at them."""
 
     def __post_init__(self) -> None:
         for name, network in self.networks().items():
@@ -44,10 +51,11 @@ class Generator:
             self.decode.examples = partial(example_latents, self.encode, self.view, self.size, self.stride)
 
     def networks(self) -> dict[str, nn.Module]:
+        """The fields that hold a network, by name."""
         return {name: value for name, value in vars(self).items() if isinstance(value, nn.Module)}
 
     def to(self, target: torch.device | torch.dtype) -> "Generator":
-        """In place, like a module's."""
+        """Moves or converts every network in place, as `nn.Module.to` does."""
         for network in self.networks().values():
             network.to(target)
         return self
@@ -61,4 +69,4 @@ def example_latents(encode: nn.Module, view: View, size: int, stride: float) -> 
         face = face.to(weights[0].device, torch.promote_types(weights[0].dtype, torch.float32))
     latents = encode(face)
     noise = torch.randn(latents.shape, generator=torch.Generator().manual_seed(0))
-    return latents + 0.3 * stride * noise.to(latents)
+    return latents + EXAMPLE_NOISE * stride * noise.to(latents)

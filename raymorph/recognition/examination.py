@@ -4,28 +4,37 @@ from functools import partial
 
 import torch
 
-from raymorph.compute.equivalence import response
+from raymorph.compute.equivalence import Response, measure_response
 from raymorph.compute.example_faces import example_faces
-from raymorph.compute.layers import Frozen, rewrite
+from raymorph.compute.layers import Frozen
+from raymorph.compute.rewriting import rewrite
 from raymorph.errors import UserError, first_line
 from raymorph.recognition.system import System
 from raymorph.views import MASTER
+
+FACE_COUNT = 2
+
+
+def _embed_examples(system: System, *, gradients: bool = False) -> Response:
+    return measure_response(partial(system, view=MASTER), example_faces(FACE_COUNT), gradients=gradients)
 
 
 def check_embeddings(name: str, system: System) -> None:
     """Refuses a system that does not turn each face into a vector."""
     try:
-        embeddings = response(partial(system, view=MASTER), example_faces(2), gradients=False).outputs
+        shape = tuple(_embed_examples(system).outputs.shape)
     except Exception as error:
         raise UserError(f'"{name}" cannot embed an image ({type(error).__name__}: {first_line(error)})') from None
-    if embeddings.shape[:-1] != (2,) or embeddings.shape[-1] < 2:
-        raise UserError(f'"{name}" turns 2 images into the shape {tuple(embeddings.shape)}; it must give (2, length)')
+    if shape[:-1] != (FACE_COUNT,) or shape[-1] < 2:
+        raise UserError(
+            f'"{name}" turns {FACE_COUNT} images into the shape {shape}; it must give ({FACE_COUNT}, length)'
+        )
 
 
 def is_differentiable(system: System) -> bool:
     """Whether a gradient that could guide an optimiser reaches the image."""
     try:
-        gradients = response(partial(system, view=MASTER), example_faces(2), gradients=True).gradients
+        gradients = _embed_examples(system, gradients=True).gradients
     except Exception:  # A user's network can raise anything.
         return False
     return gradients is not None and bool(gradients.isfinite().all() and gradients.any())
@@ -37,11 +46,10 @@ def is_changed_by_blind_rewrite(system: System) -> bool:
     Release 0.4.0 scored in that way, so what it stored for such a system is wrong. A rewrite that cannot run
     stored nothing.
     """
-    faces = example_faces(2)
-    plain = response(partial(system, view=MASTER), faces, gradients=False)
+    plain = _embed_examples(system)
     try:
         network = rewrite(system.network.network, torch.float32, spare_customised=False)
-        rewritten = response(partial(system.with_network(Frozen(network)), view=MASTER), faces, gradients=False)
+        rewritten = _embed_examples(system.with_network(Frozen(network)))
     except Exception:
         return False
     return not rewritten.matches(plain)

@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from raymorph.compute.cpu_convolution import CpuConvolution, suits
-from raymorph.compute.layers import rewrite
+from raymorph.compute.cpu_convolution import CpuConvolution, is_supported
+from raymorph.compute.rewriting import rewrite
 
-pytestmark = pytest.mark.skipif(not suits(nn.Conv2d(1, 1, 1), torch.float32), reason="needs an x86 processor")
+pytestmark = pytest.mark.skipif(not is_supported(nn.Conv2d(1, 1, 1), torch.float32), reason="needs an x86 processor")
 
 
 def assert_same_pass(plain, x):

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from raymorph.compute.layers import UpConv
+from raymorph.compute.blocks import UpConv
 from raymorph.views import TIGHT
 from tests import tiny
 
