@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from raymorph.errors import UserError
 
-# A key that gives a model away. The first that a file has counts.
-_SIGNS = {
+# Keys that show which model a file holds. The first of them that the file has counts.
+_MODEL_BY_KEY = {
     "features.running_mean": "arcface or elasticface",
     "body.0.res_layer.5.fc1.weight": "arcface",
     "body.0.res_layer.4.running_mean": "curricularface",
@@ -31,17 +31,19 @@ _SIGNS = {
     "quantize.embedding.weight": "vq-f4",
     "features.28.weight": "vgg16",
 }
-_COUNTER = "num_batches_tracked"  # Older files lack it, and it has no part in an embedding.
+_BATCH_COUNTER = "num_batches_tracked"  # Older files lack it, and it has no part in an embedding.
+_HEADER_START = 8  # A safetensors file has the length of its JSON header in its first eight bytes.
 
 
 class _Ignored:
-    """Is made in place of a trainer's bookkeeping, so that none of that code is imported or run."""
+    """An empty object that is unpickled instead of a trainer's bookkeeping, so that none of that code is run."""
 
     def __init__(self, *_: object) -> None: ...
 
     def __setstate__(self, _: object) -> None: ...
 
 
+# The class to unpickle instead of each of these, which published checkpoints hold beside their tensors.
 _STAND_INS: list[Any] = [
     (_Ignored, "pytorch_lightning.callbacks.model_checkpoint.ModelCheckpoint"),
     (OrderedDict, "pytorch_lightning.utilities.parsing.AttributeDict"),
@@ -54,38 +56,42 @@ _STAND_INS: list[Any] = [
 
 @dataclass(frozen=True)
 class CheckpointLayout:
-    """A network without weights, and the published names of those of its layers that have any, in its own order."""
+    """Our version of a published network, still without weights, and the names that its layers have in the file."""
 
     network: nn.Module
     names: Sequence[str]
+    """The published name of each of the network's `weighted_layers`, in their order."""
 
     def slots(self) -> dict[str, str]:
-        """Our key for each published one."""
-        layers = zip(self.names, weighted_layers(self.network).items(), strict=True)
-        return {
-            f"{name}.{key}": f"{ours}.{key}"
-            for name, (ours, layer) in layers
-            for key in layer.state_dict()
-            if key != _COUNTER
-        }
+        """Maps each key of the published file to the key in our network."""
+        our_layers = weighted_layers(self.network).items()
+        our_keys = {}
+        for published_name, (our_name, layer) in zip(self.names, our_layers, strict=True):
+            for tensor_name in layer.state_dict():
+                if tensor_name != _BATCH_COUNTER:
+                    our_keys[f"{published_name}.{tensor_name}"] = f"{our_name}.{tensor_name}"
+        return our_keys
 
     def layout(self) -> dict[str, torch.Size]:
+        """The shape of the tensor that the published file must have under each key."""
         state = self.network.state_dict()
-        return {published: state[ours].shape for published, ours in self.slots().items()}
+        return {published_key: state[our_key].shape for published_key, our_key in self.slots().items()}
 
 
 def weighted_layers(network: nn.Module) -> dict[str, nn.Module]:
+    """The innermost layers that hold any tensors, by name."""
     return {name: layer for name, layer in network.named_modules() if not any(layer.children()) and layer.state_dict()}
 
 
 class Checkpoint:
-    """The tensors of a file that is meant to be `model`."""
+    """The tensors of a file that is meant to hold the model named `model`."""
 
     def __init__(self, path: Path, model: str) -> None:
-        self.path, self.model = path, model
+        self.path = path
+        self.model = model
         self.remedy = f"for the right file see: raymorph weights {model}"
         try:
-            self.tensors = _read(path)
+            self.tensors = _read_tensors(path)
         except Exception:  # A damaged pickle can raise anything.
             raise UserError(
                 f"{path} cannot be read as {model}: it is damaged, is no checkpoint, "
@@ -93,36 +99,54 @@ class Checkpoint:
             ) from None
 
     def has(self, prefix: str) -> bool:
+        """Whether any key begins with `prefix`."""
         return any(key.startswith(prefix) for key in self.tensors)
 
     def fill(self, port: CheckpointLayout, unused: tuple[str, ...] = ()) -> nn.Module:
-        """The network with its weights. Only keys that begin as in `unused`, a classifier's, may be left over."""
-        layout = port.layout()
-        found = {key: tensor.shape for key, tensor in self.tensors.items() if not key.startswith(unused)}
-        if found != layout:
-            raise UserError(f"{self.path} {self._mismatch(found, layout)}; {self.remedy}")
-        counters = {key: torch.tensor(0) for key in port.network.state_dict() if key.endswith(_COUNTER)}
-        weights = {ours: self.tensors[published].float() for published, ours in port.slots().items()}
+        """Loads the tensors into the network of `port`, and returns that network.
+
+        The file must have exactly the network's tensors, apart from keys that begin with one of `unused`, such as a
+        classifier's.
+        """
+        expected_shapes = port.layout()
+        shapes = {key: tensor.shape for key, tensor in self.tensors.items() if not key.startswith(unused)}
+        if shapes != expected_shapes:
+            reason = self._describe_mismatch(shapes, expected_shapes)
+            raise UserError(f"{self.path} is not {self.model}: {reason}; {self.remedy}")
+        counters = {key: torch.tensor(0) for key in port.network.state_dict() if key.endswith(_BATCH_COUNTER)}
+        weights = {our_key: self.tensors[published_key].float() for published_key, our_key in port.slots().items()}
         port.network.load_state_dict(weights | counters, assign=True)
         return port.network
 
-    def _mismatch(self, found: dict[str, torch.Size], layout: dict[str, torch.Size]) -> str:
-        likeness = next((model for key, model in _SIGNS.items() if self.has(key) or self.has(f"module.{key}")), "")
-        if likeness and self.model not in likeness.split():
-            return f"is not {self.model}: it looks like {likeness}"
-        key = next(key for key in layout | found if found.get(key) != layout.get(key))
-        if key in found and key in layout:
-            return f'is not {self.model}: "{key}" has the shape {tuple(found[key])}, not {tuple(layout[key])}'
-        return f'is not {self.model}: it {"has an unknown" if key in found else "lacks"} "{key}"'
+    def _describe_mismatch(self, shapes: dict[str, torch.Size], expected_shapes: dict[str, torch.Size]) -> str:
+        """Names the other model that the file seems to hold, or else the first key that differs."""
+        likely_model = self._guess_model()
+        if likely_model and self.model not in likely_model.split():
+            return f"it looks like {likely_model}"
+        key = next(key for key in expected_shapes | shapes if shapes.get(key) != expected_shapes.get(key))
+        if key not in shapes:
+            return f'it lacks "{key}"'
+        if key not in expected_shapes:
+            return f'it has an unknown "{key}"'
+        return f'"{key}" has the shape {tuple(shapes[key])}, not {tuple(expected_shapes[key])}'
+
+    def _guess_model(self) -> str | None:
+        for key, model in _MODEL_BY_KEY.items():
+            if self.has(key) or self.has(f"module.{key}"):
+                return model
+        return None
 
 
-def _read(path: Path) -> dict[str, Tensor]:
+def _read_tensors(path: Path) -> dict[str, Tensor]:
+    """The tensors of a safetensors or PyTorch file, whatever its name ends in."""
     with path.open("rb") as file:
-        if file.read(9)[8:] == b"{":  # the header, after its length
+        is_safetensors = file.read(_HEADER_START + 1)[_HEADER_START:] == b"{"
+        if is_safetensors:
             stored: Any = safetensors.torch.load(path.read_bytes())
         else:
             file.seek(0)
             with torch.serialization.safe_globals(_STAND_INS), warnings.catch_warnings(action="ignore"):
                 stored = torch.load(file, map_location="cpu", weights_only=True)
-    tensors = stored.get("state_dict", stored)
-    return {key: value for key, value in tensors.items() if isinstance(value, Tensor) and not key.endswith(_COUNTER)}
+    state = stored.get("state_dict", stored)
+    tensors = {key: value for key, value in state.items() if isinstance(value, Tensor)}
+    return {key: tensor for key, tensor in tensors.items() if not key.endswith(_BATCH_COUNTER)}

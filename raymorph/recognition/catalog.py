@@ -1,207 +1,155 @@
-"""Which FR systems there are, and which of them are installed."""
+"""Which FR systems there are, and finding the ones that a user names.
+
+A system is built in, or is a user's ONNX model in the weights folder, or is a plug-in named as `module:factory`.
+"""
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import torch
 
 from raymorph.errors import UserError, suggest
-from raymorph.pretrained.plugins import fingerprint, is_plugin
+from raymorph.pretrained.plugins import is_plugin, module_name
 from raymorph.pretrained.weights import Weights, weights_folder
 from raymorph.recognition import (
     dlib_resnet,
     facenet,
-    margin_models,
     mobilefacenet,
     onnx_models,
     plugged_in,
     pocketnet,
+    sface,
     vggface,
 )
-from raymorph.recognition.examination import check_embeddings, is_changed_by_blind_rewrite, is_differentiable
-from raymorph.recognition.system import Description, System, example_inputs
-from raymorph.storage.contents import FileContents
-from raymorph.storage.hashing import digest
+from raymorph.recognition import margin_models as margin
+from raymorph.recognition.installed import InstalledSystem, Loader
+from raymorph.recognition.system import Description, System
 from raymorph.storage.paths import StoragePath, list_files
 
-Loader = Callable[[Path, Description], System]
 
-BUILT_IN: dict[str, tuple[Weights, Description, Loader]] = {
-    "dlib": (dlib_resnet.WEIGHTS, dlib_resnet.DESCRIPTION, dlib_resnet.load),
-    "mobilefacenet": (mobilefacenet.WEIGHTS, mobilefacenet.DESCRIPTION, mobilefacenet.load),
-    "sface": (onnx_models.SFACE_WEIGHTS, onnx_models.SFACE, onnx_models.load),
-    "arcface": (margin_models.ARCFACE_WEIGHTS, margin_models.RGB, margin_models.arcface),
-    "elasticface": (margin_models.ELASTICFACE_WEIGHTS, margin_models.RGB, margin_models.elasticface),
-    "curricularface": (margin_models.CURRICULARFACE_WEIGHTS, margin_models.RGB, margin_models.curricularface),
-    "magface": (margin_models.MAGFACE_WEIGHTS, margin_models.UNIT_BGR, margin_models.magface),
-    "adaface": (margin_models.ADAFACE_WEIGHTS, margin_models.BGR, margin_models.adaface),
-    "facenet": (facenet.WEIGHTS, facenet.DESCRIPTION, facenet.load),
-    "pocketnet": (pocketnet.WEIGHTS, pocketnet.DESCRIPTION, pocketnet.load),
-    "vggface": (vggface.WEIGHTS, vggface.DESCRIPTION, vggface.load),
+class BuiltInSystem(NamedTuple):
+    """An FR system that raymorph can load once its weights are installed."""
+
+    weights: Weights
+    description: Description
+    loader: Loader
+
+
+BUILT_IN = {
+    "dlib": BuiltInSystem(dlib_resnet.WEIGHTS, dlib_resnet.DESCRIPTION, dlib_resnet.load),
+    "mobilefacenet": BuiltInSystem(mobilefacenet.WEIGHTS, mobilefacenet.DESCRIPTION, mobilefacenet.load),
+    "sface": BuiltInSystem(sface.WEIGHTS, sface.DESCRIPTION, onnx_models.load),
+    "arcface": BuiltInSystem(margin.ARCFACE_WEIGHTS, margin.RGB, margin.load_arcface),
+    "elasticface": BuiltInSystem(margin.ELASTICFACE_WEIGHTS, margin.RGB, margin.load_elasticface),
+    "curricularface": BuiltInSystem(margin.CURRICULARFACE_WEIGHTS, margin.RGB, margin.load_curricularface),
+    "magface": BuiltInSystem(margin.MAGFACE_WEIGHTS, margin.UNIT_BGR, margin.load_magface),
+    "adaface": BuiltInSystem(margin.ADAFACE_WEIGHTS, margin.BGR, margin.load_adaface),
+    "facenet": BuiltInSystem(facenet.WEIGHTS, facenet.DESCRIPTION, facenet.load),
+    "pocketnet": BuiltInSystem(pocketnet.WEIGHTS, pocketnet.DESCRIPTION, pocketnet.load),
+    "vggface": BuiltInSystem(vggface.WEIGHTS, vggface.DESCRIPTION, vggface.load),
 }
 
 
-@dataclass(frozen=True)
-class InstalledSystem:
-    """A system whose weights were found and checked. It takes them along to a worker."""
-
-    name: str
-    file: FileContents
-    """For a plug-in, only where its module is: each worker imports its own."""
-    sha256: str
-    description: Description
-    loader: Loader
-    variant: tuple[str, ...] = ()
-    """What else shapes its embeddings: an ONNX output other than the first, or a rewrite that had to be left out.
-    It keeps them apart from embeddings that were stored for the same file without it."""
-    why_no_gradient: str | None = None
-    """The cause and the next step, if it can only score."""
-    optimising_loader: Loader | None = None
-    """Loads the form that is optimised against, if that is not the form that scores."""
-
-    @property
-    def key(self) -> str:
-        """Changes with anything that changes an embedding."""
-        return digest(self.sha256, self.description.key_fields(), *self.variant)
-
-    def load(self, *, for_optimising: bool = False) -> System:
-        loader = self.optimising_loader if for_optimising and self.optimising_loader else self.loader
-        # Weights that were made in inference mode could never pass a gradient back.
-        with self.file.on_disk() as path, torch.inference_mode(False):
-            return loader(path, self.description)
-
-    def record(self, weight: float = 1.0) -> dict[str, object]:
-        return {"name": self.name, "sha256": self.sha256, "key": self.key, "weight": weight}
-
-    def is_among(self, records: Iterable[dict[str, object]]) -> bool:
-        """Whether it is one of the recorded systems, under any name or in another form of its weights."""
-        return any(record["name"] == self.name or record["sha256"] == self.sha256 for record in records)
-
-
-def _users_own() -> dict[str, StoragePath]:
-    """Each NAME.onnx in the weights folder that has a NAME.yaml beside it, by the description's path."""
-    folder = weights_folder()
-    files = list_files(folder)
-    described = [folder / name for name in files if name.lower().endswith((".yaml", ".yml"))]
-    own = {path.stem.lower(): path for path in described if f"{path.stem}.onnx" in files}
-    for name in own.keys() & BUILT_IN.keys():
-        raise UserError(f"{own[name]} has the name of a built-in FR system; rename it and its .onnx file")
-    return own
-
-
 def installed_names() -> list[str]:
+    """The built-in systems whose weights are installed, then the user's ONNX models."""
     files = set(list_files(weights_folder()))
-    present = [name for name, (weights, _, _) in BUILT_IN.items() if weights.embedded or files & weights.sha256.keys()]
-    return present + list(_users_own())
-
-
-def _canonical(name: str) -> str:
-    """Case matters only in `module:factory`."""
-    return name if is_plugin(name) else name.lower()
+    names = []
+    for name, system in BUILT_IN.items():
+        if system.weights.embedded or not files.isdisjoint(system.weights.sha256):
+            names.append(name)
+    return names + list(_onnx_description_files())
 
 
 def find_systems(entries: Iterable[str]) -> list[InstalledSystem]:
     """Each of the named systems once; if none is named, every installed one."""
-    return [find_system(name) for name in dict.fromkeys(map(_canonical, entries)) or installed_names()]
+    names = list(dict.fromkeys(_canonical_name(entry) for entry in entries))
+    return [find_system(name) for name in names or installed_names()]
 
 
 def find_system(name: str) -> InstalledSystem:
-    name = _canonical(name)
+    """The system of that name, with its weights read and checked."""
+    name = _canonical_name(name)
     if is_plugin(name):
-        return _plugged_in(name)
+        return _find_plugin(name)
     if name in BUILT_IN:
-        weights, description, loader = BUILT_IN[name]
-        file = weights.read_verified()
-        pinned = weights.sha256[file.origin.name]
-        system = InstalledSystem(name, file, pinned or hashlib.sha256(file.data).hexdigest(), description, loader)
-        return system if pinned else _loadable(system)
-    own = _users_own()
-    if name not in own:
-        hint = suggest(name, [*BUILT_IN, *own]) or f"; your own needs {name}.onnx and {name}.yaml in {weights_folder()}"
-        raise UserError(f'no FR system "{name}"{hint}')
-    return _users_onnx_model(name, own[name])
+        return _find_built_in(name)
+    description_files = _onnx_description_files()
+    if name in description_files:
+        return onnx_models.examine(name, description_files[name])
+    hint = suggest(name, [*BUILT_IN, *description_files])
+    if not hint:
+        hint = f"; a model of your own needs {name}.onnx and {name}.yaml in {weights_folder()}"
+    raise UserError(f'no FR system "{name}"{hint}')
 
 
-@torch.inference_mode(False)
-def _users_onnx_model(name: str, description_file: StoragePath) -> InstalledSystem:
-    from raymorph.recognition.onnx_graph import load_graph, read_with_weights
-
-    file = read_with_weights(description_file.parent / f"{description_file.stem}.onnx")
-    sha256 = hashlib.sha256(b"".join([file.data, *file.beside.values()])).hexdigest()
-    description, output = onnx_models.read_description(description_file)
-    with file.on_disk() as path:
-        graph = load_graph(path, example_inputs(description, onnx_models.EXAMPLE_COUNT), output, convert=True)
-    system = System(graph.network, description)
-
-    variant: tuple[str, ...] = () if graph.later_output is None else ("output", graph.later_output)
-    if graph.is_scored_by_runtime:
-        variant += ("onnxruntime",)
-    elif is_changed_by_blind_rewrite(system):
-        variant += ("plain",)
-
-    why_no_gradient = None
-    if graph.conversion_failure:
-        why_no_gradient = (
-            f"it cannot be converted to PyTorch ({graph.conversion_failure}); "
-            "export it in float32 at opset 17, or name another FR system"
-        )
-    elif not is_differentiable(system):
-        why_no_gradient = "its output has no gradient; use its unquantised form, or name another FR system"
-    loader = partial(onnx_models.load, output=output, convert=not graph.is_scored_by_runtime)
-    optimising_loader = partial(onnx_models.load, output=output, convert=True)
-    return InstalledSystem(name, file, sha256, description, loader, variant, why_no_gradient, optimising_loader)
+def _canonical_name(name: str) -> str:
+    """The name in lower case, unless it is `module:factory`, where case matters."""
+    return name if is_plugin(name) else name.lower()
 
 
-def _loadable(system: InstalledSystem) -> InstalledSystem:
-    """With no known hash, only loading shows that a file is sound."""
-    system.load()
+def _find_built_in(name: str) -> InstalledSystem:
+    weights, description, loader = BUILT_IN[name]
+    file = weights.read_verified()
+    published_sha256 = weights.sha256[file.origin.name]
+    sha256 = published_sha256 or hashlib.sha256(file.data).hexdigest()
+    system = InstalledSystem(name, file, sha256, description, loader)
+    if not published_sha256:
+        system.load()  # With no known hash, only loading shows that a file is sound.
     return system
 
 
 @torch.inference_mode(False)
-def _plugged_in(name: str) -> InstalledSystem:
+def _find_plugin(name: str) -> InstalledSystem:
     try:
         system = plugged_in.build(name)
     except UserError as error:
-        if (first := name.partition(":")[0].lower()) in BUILT_IN:
-            raise UserError(f"{error}; if you meant {first}, it needs a number after the name, or nothing") from None
+        module = module_name(name).lower()
+        if module in BUILT_IN:  # such as "dlib:two", where a weight was meant
+            raise UserError(f"{error}; if you meant {module}, it needs a number after the name, or nothing") from None
         raise
-    sha256 = fingerprint(name, [system])
-    check_embeddings(name, system)
-    no_gradient = "its embeddings have no gradient; make its network differentiable, or name another FR system"
-    return InstalledSystem(
-        name,
-        FileContents(plugged_in.source_file(name), b""),
-        sha256,
-        system.description,
-        loader=partial(plugged_in.load, name, sha256),
-        variant=("plain",) if is_changed_by_blind_rewrite(system) else (),
-        why_no_gradient=None if is_differentiable(system) else no_gradient,
-    )
+    return plugged_in.examine(name, system)
+
+
+def _onnx_description_files() -> dict[str, StoragePath]:
+    """The path of each NAME.yaml in the weights folder that has a NAME.onnx beside it, by the system's name."""
+    folder = weights_folder()
+    files = list_files(folder)
+    yaml_files = [folder / file for file in files if file.lower().endswith((".yaml", ".yml"))]
+    description_files = {path.stem.lower(): path for path in yaml_files if f"{path.stem}.onnx" in files}
+    for name, path in description_files.items():
+        if name in BUILT_IN:
+            raise UserError(f"{path} has the name of a built-in FR system; rename it and its .onnx file")
+    return description_files
 
 
 def named_numbers(entries: Iterable[str], default: float | None = None) -> dict[str, float]:
-    """Entries of the form NAME:NUMBER or module:factory:NUMBER; the number may be left out if there is a default."""
+    """Reads entries of the form NAME:NUMBER or module:factory:NUMBER, and returns each system's number.
+
+    The number may be left out if there is a default.
+    """
     numbers = {}
     for entry in entries:
-        name, colon, text = entry.rpartition(":")
-        if not colon or is_plugin(entry):
-            name, colon = entry, ""
-        name = _canonical(name)
-        try:
-            number = float(text) if colon else math.nan if default is None else default
-        except ValueError:
-            number = math.nan
-        if not math.isfinite(number):
+        name, number = _split_entry(entry, default)
+        if number is None or not math.isfinite(number):
             raise UserError(f'"{entry}" needs a number after the name, as in dlib:0.5 or module:factory:0.5')
+        name = _canonical_name(name)
         if name in numbers:
             raise UserError(f'the FR system "{name}" is named twice; name it once')
         numbers[name] = number
     return numbers
+
+
+def _split_entry(entry: str, default: float | None) -> tuple[str, float | None]:
+    """The name and the number in an entry. The number is None if it cannot be read."""
+    if ":" not in entry or is_plugin(entry):
+        return entry, default
+    name, _, number = entry.rpartition(":")
+    try:
+        return name, float(number)
+    except ValueError:
+        return name, None
 
 
 def find_weighted(entries: Iterable[str]) -> list[tuple[InstalledSystem, float]]:
@@ -218,4 +166,5 @@ def find_weighted(entries: Iterable[str]) -> list[tuple[InstalledSystem, float]]
 
 
 def load_weighted(systems: Iterable[tuple[InstalledSystem, float]]) -> list[tuple[System, float]]:
+    """Loads the systems of `find_weighted`, in the form that is optimised against."""
     return [(system.load(for_optimising=True), weight) for system, weight in systems]

@@ -27,65 +27,90 @@ DESCRIPTION = Description(
     impostor_distance=0.8,
 )
 
-
-def _conv(inputs: int, outputs: int, kernel: int, stride: int) -> list[nn.Module]:
-    """dlib pads only at stride 1. Its per-channel affine layer is a BatchNorm with unit statistics."""
-    return [nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2 if stride == 1 else 0), nn.BatchNorm2d(outputs)]
+HALVING_STAGES = ((64, 4), (128, 3), (256, 3), (256, 1))
+"""The channels and the number of blocks of each stage after the first."""
 
 
-class _Block(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+def _conv(in_channels: int, out_channels: int, kernel: int, stride: int) -> list[nn.Module]:
+    """A convolution and dlib's per-channel affine layer, which is a BatchNorm with unit statistics."""
+    padding = kernel // 2 if stride == 1 else 0  # dlib pads only at stride 1.
+    return [nn.Conv2d(in_channels, out_channels, kernel, stride, padding), nn.BatchNorm2d(out_channels)]
+
+
+class _DlibBlock(nn.Module):
+    """A residual block. At stride 2 its shortcut is average pooling."""
+
+    def __init__(self, in_channels: int, out_channels: int, stride: int) -> None:
         super().__init__()
-        self.body = nn.Sequential(*_conv(inputs, outputs, 3, stride), nn.ReLU(True), *_conv(outputs, outputs, 3, 1))
+        self.body = nn.Sequential(
+            *_conv(in_channels, out_channels, kernel=3, stride=stride),
+            nn.ReLU(inplace=True),
+            *_conv(out_channels, out_channels, kernel=3, stride=1),
+        )
         self.stride = stride
 
     def forward(self, x: Tensor) -> Tensor:
-        body = self.body(x)
+        residual = self.body(x)
+        shortcut = x
         if self.stride == 2:  # dlib adds tensors of different shapes by filling each up with zeros.
-            x = F.avg_pool2d(x, 2)
-            if gap := x.shape[-1] - body.shape[-1]:
-                body = F.pad(body, (0, gap, 0, gap))
-            x = F.pad(x, (0, 0, 0, 0, 0, body.shape[1] - x.shape[1]))
-        return (body + x).relu_()
+            shortcut = F.avg_pool2d(x, 2)
+            missing_pixels = shortcut.shape[-1] - residual.shape[-1]
+            if missing_pixels:
+                residual = F.pad(residual, (0, missing_pixels, 0, missing_pixels))
+            missing_channels = residual.shape[1] - shortcut.shape[1]
+            shortcut = F.pad(shortcut, (0, 0, 0, 0, 0, missing_channels))
+        return (residual + shortcut).relu_()
 
 
-def _network() -> nn.Sequential:
-    layers = [*_conv(3, 32, 7, 2), nn.MaxPool2d(3, 2), nn.ReLU()]  # Pooling and ReLU commute.
-    layers += [_Block(32, 32, 1) for _ in range(3)]
-    for inputs, outputs, more in ((32, 64, 3), (64, 128, 2), (128, 256, 2), (256, 256, 0)):
-        layers += [_Block(inputs, outputs, 2), *(_Block(outputs, outputs, 1) for _ in range(more))]
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(256, 128, bias=False))
+def _build_network() -> nn.Sequential:
+    width = 32
+    layers = _conv(3, width, kernel=7, stride=2)
+    layers += [nn.MaxPool2d(3, stride=2), nn.ReLU()]  # dlib has them the other way round, but they commute.
+    layers += [_DlibBlock(width, width, stride=1) for _ in range(3)]
+    for stage_width, block_count in HALVING_STAGES:
+        layers.append(_DlibBlock(width, stage_width, stride=2))
+        width = stage_width
+        layers += [_DlibBlock(width, width, stride=1) for _ in range(block_count - 1)]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 128, bias=False))
 
 
-class _Reader:
-    """Walks dlib's serialisation from one layer's tag to the next. Only a file of known hash gets here."""
+class _DlibFileReader:
+    """Reads dlib's serialisation from one layer's tag to the next. Only a file of known hash gets here."""
 
     def __init__(self, data: bytes) -> None:
-        self.data, self.at = data, 0
+        self.data = data
+        self.offset = 0
 
-    def integer(self) -> int:
-        start = self.at + 1
-        self.at = start + self.data[self.at]
-        return int.from_bytes(self.data[start : self.at], "little")
-
-    def parameters(self, tag: bytes) -> Tensor:
-        self.at = self.data.index(tag, self.at) + len(tag)
-        for _ in range(2 if tag == b"fc_2" else 0):  # its output and input counts
-            self.integer()
-        _version, *shape = (self.integer() for _ in range(5))
-        values = np.frombuffer(self.data, "<f4", math.prod(shape), self.at)
-        self.at += values.nbytes
+    def read_parameters(self, tag: bytes, skipped_integers: int = 0) -> Tensor:
+        """The parameters of the next layer that has this tag, as one vector."""
+        self.offset = self.data.index(tag, self.offset) + len(tag)
+        for _ in range(skipped_integers):
+            self._read_integer()
+        _version = self._read_integer()
+        shape = [self._read_integer() for _ in range(4)]
+        values = np.frombuffer(self.data, "<f4", math.prod(shape), self.offset)
+        self.offset += values.nbytes
         return torch.tensor(values)
+
+    def _read_integer(self) -> int:
+        """The next integer, which is stored as a byte for its length and then that many bytes."""
+        length = self.data[self.offset]
+        start = self.offset + 1
+        self.offset = start + length
+        return int.from_bytes(self.data[start : self.offset], "little")
 
 
 def load(path: Path, description: Description) -> System:
-    network, reader = _network(), _Reader(path.read_bytes())
+    """Loads dlib's ResNet from its published file."""
+    network = _build_network()
+    reader = _DlibFileReader(path.read_bytes())
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d):
-            nn.utils.vector_to_parameters(reader.parameters(b"con_4"), layer.parameters())
+            nn.utils.vector_to_parameters(reader.read_parameters(b"con_4"), layer.parameters())
         elif isinstance(layer, nn.BatchNorm2d):
-            nn.utils.vector_to_parameters(reader.parameters(b"affine_"), layer.parameters())
+            nn.utils.vector_to_parameters(reader.read_parameters(b"affine_"), layer.parameters())
             layer.running_var = torch.full((layer.num_features,), 1 - layer.eps)
         elif isinstance(layer, nn.Linear):
-            layer.weight.data = reader.parameters(b"fc_2").view(256, 128).T.contiguous()
+            weights = reader.read_parameters(b"fc_2", skipped_integers=2)  # Its output and input counts come first.
+            layer.weight.data = weights.view(layer.in_features, layer.out_features).T.contiguous()
     return System(network, description)

@@ -22,6 +22,7 @@ DESCRIPTION = Description(size=216, view=View(0.099, 0.145, 0.802), mean=(127.5,
 
 
 def port() -> CheckpointLayout:
+    """The network without weights, and the names of its layers in the published file."""
     from facenet_pytorch.models.inception_resnet_v1 import BasicConv2d, InceptionResnetV1
 
     with torch.device("meta"):
@@ -30,8 +31,10 @@ def port() -> CheckpointLayout:
     for name, layer in list(network.named_modules()):
         if isinstance(layer, BasicConv2d):  # Only in a Sequential is a BatchNorm folded away.
             network.set_submodule(name, nn.Sequential(*layer.children()))
-    return CheckpointLayout(nn.Sequential(Stretch(28, 160), network), names)
+    return CheckpointLayout(nn.Sequential(Stretch(margin=28, size=160), network), names)
 
 
 def load(path: Path, description: Description) -> System:
-    return System(Checkpoint(path, "facenet").fill(port(), unused=("logits.",)), description)
+    """Loads FaceNet from its published file."""
+    network = Checkpoint(path, "facenet").fill(port(), unused=("logits.",))
+    return System(network, description)

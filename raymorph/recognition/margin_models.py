@@ -5,20 +5,21 @@ from pathlib import Path
 
 from raymorph.pretrained.checkpoints import Checkpoint
 from raymorph.pretrained.weights import Weights
-from raymorph.recognition.iresnet import Variant
+from raymorph.recognition.iresnet import IResNetVariant
 from raymorph.recognition.system import Description, System
 from raymorph.views import ARCFACE
 
+# The inputs that they take: RGB or BGR in [−1, 1], or BGR in [0, 1].
 RGB = Description(size=112, view=ARCFACE, mean=(127.5, 127.5, 127.5), std=(127.5, 127.5, 127.5))
 BGR = replace(RGB, channels="bgr")
 UNIT_BGR = replace(BGR, mean=(0, 0, 0), std=(255, 255, 255))
 
-INSIGHTFACE = Variant(staged=True)
-FACEXLIB = Variant(staged=False, middle_norm=False, excitation=True)
-CURRICULARFACE = Variant(staged=False, middle_norm=False, last_affine=False)
-MAGFACE = Variant(staged=True, prefix="features.module.", eps=2e-5)
+INSIGHTFACE = IResNetVariant(is_insightface=True)
+FACEXLIB = IResNetVariant(is_insightface=False, has_middle_norm=False, has_excitation=True)
+CURRICULARFACE = IResNetVariant(is_insightface=False, has_middle_norm=False, is_last_norm_affine=False)
+MAGFACE = IResNetVariant(is_insightface=True, prefix="features.module.", eps=2e-5)
 MAGFACE_ONE_NODE = replace(MAGFACE, prefix="module.features.")
-ADAFACE = Variant(staged=False, prefix="model.", last_affine=False)
+ADAFACE = IResNetVariant(is_insightface=False, prefix="model.", is_last_norm_affine=False)
 ADAFACE_HUB = replace(ADAFACE, prefix="model.net.")
 
 ARCFACE_WEIGHTS = Weights(
@@ -46,32 +47,35 @@ ADAFACE_WEIGHTS = Weights(
 )
 
 
-def arcface(path: Path, description: Description) -> System:
+def load_arcface(path: Path, description: Description) -> System:
+    """Loads ArcFace from insightface's file or from facexlib's."""
     checkpoint = Checkpoint(path, "arcface")
-    return System((FACEXLIB if checkpoint.has("body.") else INSIGHTFACE).load(checkpoint), description)
+    variant = FACEXLIB if checkpoint.has("body.") else INSIGHTFACE
+    return System(variant.load(checkpoint), description)
 
 
-def elasticface(path: Path, description: Description) -> System:
+def load_elasticface(path: Path, description: Description) -> System:
     return System(INSIGHTFACE.load(Checkpoint(path, "elasticface")), description)
 
 
-def curricularface(path: Path, description: Description) -> System:
+def load_curricularface(path: Path, description: Description) -> System:
     return System(CURRICULARFACE.load(Checkpoint(path, "curricularface")), description)
 
 
-def magface(path: Path, description: Description) -> System:
+def load_magface(path: Path, description: Description) -> System:
+    """Loads MagFace, whose keys depend on how its training was spread over GPUs."""
     checkpoint = Checkpoint(path, "magface")
     variant = MAGFACE_ONE_NODE if checkpoint.has(MAGFACE_ONE_NODE.prefix) else MAGFACE
-    # The classifier's name depends on how the training was spread over GPUs.
-    classifier = tuple(key for key in checkpoint.tensors if not key.startswith(variant.prefix))
-    return System(variant.load(checkpoint, unused=classifier), description)
+    classifier_keys = tuple(key for key in checkpoint.tensors if not key.startswith(variant.prefix))
+    return System(variant.load(checkpoint, unused=classifier_keys), description)
 
 
-def adaface(path: Path, description: Description) -> System:
+def load_adaface(path: Path, description: Description) -> System:
+    """Loads AdaFace from its authors' checkpoint or from their copy on the Hugging Face hub."""
     checkpoint = Checkpoint(path, "adaface")
     if not checkpoint.has(ADAFACE_HUB.prefix):
         return System(ADAFACE.load(checkpoint, unused=("head.",)), description)
     network = ADAFACE_HUB.load(checkpoint)
-    first = next(network.parameters())
-    first.data = first.data.flip(1)  # The hub's copy takes RGB.
+    first_kernel = next(network.parameters())
+    first_kernel.data = first_kernel.data.flip(1)  # The hub's copy takes RGB, and the description says BGR.
     return System(network, description)

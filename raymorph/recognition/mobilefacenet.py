@@ -17,47 +17,68 @@ WEIGHTS = Weights(
 )
 DESCRIPTION = Description(size=112, view=ARCFACE, mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
 
+STAGES = ((64, 128, 64, 5), (64, 256, 128, 7), (128, 512, 128, 3))
+"""Each stage's input channels, its first bottleneck's inner channels, its output channels and its bottlenecks."""
 
-def _conv(inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> list[nn.Module]:
-    padding = int(kernel == 3)
-    return [nn.Conv2d(inputs, outputs, kernel, stride, padding, groups=groups, bias=False), nn.BatchNorm2d(outputs)]
-
-
-class _Bottleneck(nn.Module):
-    def __init__(self, inputs: int, wide: int, outputs: int, stride: int) -> None:
-        super().__init__()
-        expand, mix = _conv(inputs, wide), _conv(wide, wide, 3, stride, groups=wide)
-        self.body = nn.Sequential(*expand, nn.ReLU6(), *mix, nn.ReLU6(), *_conv(wide, outputs))
-        self.residual = stride == 1
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.body(x) if self.residual else self.body(x)
-
-
-def network() -> nn.Sequential:
-    layers = [*_conv(3, 64, 3, 2), nn.ReLU6(), *_conv(64, 64, 3, groups=64), nn.ReLU(True)]
-    layers += [*_conv(64, 64), nn.ReLU(True)]
-    for inputs, wide, outputs, more in ((64, 128, 64, 4), (64, 256, 128, 6), (128, 512, 128, 2)):
-        layers.append(_Bottleneck(inputs, wide, outputs, 2))
-        layers += [_Bottleneck(outputs, 2 * outputs, outputs, 1) for _ in range(more)]
-    layers += [*_conv(128, 512), nn.ReLU6(), *_conv(512, 512, 7, groups=512)]
-    return nn.Sequential(*layers, nn.Conv2d(512, 128, 1), nn.BatchNorm2d(128), nn.Flatten())
-
-
-# The published layers in the order in which data passes through them, which is the order of ours.
-_ORDER = (
+PUBLISHED_LAYER_ORDER = (
     "conv1.",
-    *(f"dw_conv.{layer}." for layer in ("depthwise", "bn1", "pointwise", "bn2")),
+    "dw_conv.depthwise.",
+    "dw_conv.bn1.",
+    "dw_conv.pointwise.",
+    "dw_conv.bn2.",
     "features.",
     "conv2.",
     "gdconv.",
     "conv3.",
     "bn.",
 )
+"""The prefixes of the file's keys in the order in which data passes through them, which is the order of our layers."""
+
+
+def _conv(in_channels: int, out_channels: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> list[nn.Module]:
+    """A convolution and its BatchNorm. The one 7×7 kernel covers its whole input, and is not padded."""
+    padding = 1 if kernel == 3 else 0
+    convolution = nn.Conv2d(in_channels, out_channels, kernel, stride, padding, groups=groups, bias=False)
+    return [convolution, nn.BatchNorm2d(out_channels)]
+
+
+class _Bottleneck(nn.Module):
+    """An inverted residual block: it widens, convolves each channel separately, and narrows again."""
+
+    def __init__(self, in_channels: int, inner_channels: int, out_channels: int, stride: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(
+            *_conv(in_channels, inner_channels),
+            nn.ReLU6(),
+            *_conv(inner_channels, inner_channels, kernel=3, stride=stride, groups=inner_channels),
+            nn.ReLU6(),
+            *_conv(inner_channels, out_channels),
+        )
+        self.has_shortcut = stride == 1
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.body(x) if self.has_shortcut else self.body(x)
+
+
+def network() -> nn.Sequential:
+    """A new MobileFaceNet with random weights."""
+    layers = [*_conv(3, 64, kernel=3, stride=2), nn.ReLU6()]
+    layers += [*_conv(64, 64, kernel=3, groups=64), nn.ReLU(inplace=True)]
+    layers += [*_conv(64, 64), nn.ReLU(inplace=True)]
+    for in_channels, inner_channels, width, block_count in STAGES:
+        layers.append(_Bottleneck(in_channels, inner_channels, width, stride=2))
+        layers += [_Bottleneck(width, 2 * width, width, stride=1) for _ in range(block_count - 1)]
+    layers += [*_conv(128, 512), nn.ReLU6()]
+    layers += _conv(512, 512, kernel=7, groups=512)
+    return nn.Sequential(*layers, nn.Conv2d(512, 128, 1), nn.BatchNorm2d(128), nn.Flatten())
 
 
 def load(path: Path, description: Description) -> System:
-    published, own = torch.load(path, map_location="cpu", weights_only=True), network()
-    tensors = [tensor for prefix in _ORDER for key, tensor in published.items() if key.startswith(prefix)]
-    own.load_state_dict(dict(zip(own.state_dict(), tensors, strict=True)))
-    return System(own, description)
+    """Loads MobileFaceNet from its published file."""
+    published = torch.load(path, map_location="cpu", weights_only=True)
+    tensors = []
+    for prefix in PUBLISHED_LAYER_ORDER:
+        tensors += [tensor for key, tensor in published.items() if key.startswith(prefix)]
+    model = network()
+    model.load_state_dict(dict(zip(model.state_dict(), tensors, strict=True)))
+    return System(model, description)

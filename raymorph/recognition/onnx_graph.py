@@ -7,23 +7,16 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-import onnx
-import onnx.inliner
-import onnx2torch
 import torch
-from onnx import helper, numpy_helper
-from onnx.external_data_helper import _get_all_tensors
-from onnx.reference import ReferenceEvaluator
 from torch import Tensor, nn
 
 from raymorph.errors import UserError, first_line
+from raymorph.recognition.onnx_graph_converter import convert_to_torch
 from raymorph.recognition.onnx_graph_runtime import RuntimeNetwork
-from raymorph.recognition.onnx_input import InputLayout, remove_spare_inputs
-from raymorph.storage.contents import FileContents
-from raymorph.storage.paths import StoragePath
+from raymorph.recognition.onnx_input import InputLayout
 
-CONVERTER_OPSET = 17  # the newest that onnx2torch knows
-TOLERANCE = 1e-3  # as a share of an embedding's largest number
+TOLERANCE = 1e-3
+"""How far a conversion's embedding may be from ONNX Runtime's, as a share of that one's largest number."""
 
 Feed = Literal["whole batch", "batches of one", "no batch axis"]
 """How images are given to a converted graph."""
@@ -34,9 +27,9 @@ class LoadedGraph:
     """An ONNX model that is ready to score."""
 
     network: nn.Module
-    """Images (N, C, H, W) to embeddings (N, D)."""
+    """Maps images (N, C, H, W) to embeddings (N, D)."""
     later_output: str | None
-    """The name of the embedding, unless it is the model's first output."""
+    """The name of the output that holds the embedding, or None if that is the model's first output."""
     conversion_failure: str | None
     """Why the network is run by ONNX Runtime, if it is."""
 
@@ -47,7 +40,7 @@ class LoadedGraph:
 
 
 class ConvertedNetwork(nn.Module):
-    """Images (N, C, H, W) to embeddings (N, D), by a graph that was converted to PyTorch."""
+    """Maps images (N, C, H, W) to embeddings (N, D), by a graph that was converted to PyTorch."""
 
     def __init__(self, graph: nn.Module, layout: InputLayout, feed: Feed) -> None:
         super().__init__()
@@ -73,85 +66,41 @@ def load_graph(path: Path, examples: Tensor, output: str | None, convert: bool) 
         raise UserError(f"{path} cannot be used as an FR model: {first_line(error)}") from None
     later_output = None if runtime.output == runtime.output_names[0] else runtime.output
     if not convert:
-        return LoadedGraph(runtime, later_output, "it was not converted")
+        return LoadedGraph(runtime, later_output, conversion_failure="it was not converted")
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            return LoadedGraph(_converted(path, runtime, examples, expected), later_output, None)
+            network = _convert_and_check(path, runtime, examples, expected)
     except Exception as error:
-        return LoadedGraph(runtime, later_output, first_line(error))
+        return LoadedGraph(runtime, later_output, conversion_failure=first_line(error))
+    return LoadedGraph(network, later_output, conversion_failure=None)
 
 
-def read_with_weights(path: StoragePath) -> FileContents:
-    """The model's file, and the files beside it in which exporters keep large weights."""
-    data = path.read_bytes()
-    try:
-        tensors = list(_get_all_tensors(onnx.load_from_string(data)))
-    except Exception as error:
-        raise UserError(f"{path} cannot be used as an FR model: {first_line(error)}") from None
-    beside = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
-    for name in beside:
-        if Path(name).is_absolute() or ".." in Path(name).parts or not (path.parent / name).is_file():
-            raise UserError(f'{path} keeps its weights in "{name}", which is not in its folder; put it there')
-    return FileContents(path, data, {name: (path.parent / name).read_bytes() for name in sorted(beside)})
-
-
-def _converted(path: Path, runtime: RuntimeNetwork, examples: Tensor, expected: Tensor) -> ConvertedNetwork:
-    """The model in PyTorch. It raises an error unless that gives the `expected` embeddings."""
+def _convert_and_check(path: Path, runtime: RuntimeNetwork, examples: Tensor, expected: Tensor) -> ConvertedNetwork:
+    """The model in PyTorch, fed in the fastest way that gives the `expected` embeddings. It raises if none does."""
     if runtime.input_dtype != np.float32:
         raise ValueError(f"its input is {runtime.input_dtype}")
-    model = onnx.load(path)
-    remove_spare_inputs(model.graph)
-    embedding = next(value for value in model.graph.output if value.name == runtime.output)
-    del model.graph.output[:]
-    model.graph.output.append(embedding)
-    graph = onnx2torch.convert(_for_converter(model)).eval()
+    graph = convert_to_torch(path, runtime.output)
 
     # Exporters often write a batch size into the graph's reshapes, so two sizes are tried.
     batched = ConvertedNetwork(graph, runtime.layout, "whole batch")
     with suppress(Exception):
         if _agrees(batched, examples, expected) and _agrees(batched, examples[:1], expected[:1]):
             return batched
-    single = ConvertedNetwork(graph, runtime.layout, "batches of one")
+    one_by_one = ConvertedNetwork(graph, runtime.layout, "batches of one")
     if not runtime.layout.has_batch_axis:
         with suppress(Exception):  # A graph that starts by reshaping its input takes a batch of one all the same.
-            if _agrees(single, examples, expected):
-                return single
-        single = ConvertedNetwork(graph, runtime.layout, "no batch axis")
-    if _agrees(single, examples, expected):
-        return single
+            if _agrees(one_by_one, examples, expected):
+                return one_by_one
+        one_by_one = ConvertedNetwork(graph, runtime.layout, "no batch axis")
+    if _agrees(one_by_one, examples, expected):
+        return one_by_one
     raise ValueError("it gives other results there than in ONNX Runtime")
 
 
 def _agrees(network: nn.Module, examples: Tensor, expected: Tensor) -> bool:
+    """Whether the network's embeddings of the examples are the expected ones, within `TOLERANCE`."""
     embeddings = network(examples.clone())
     if embeddings.shape != expected.shape:
         return False
-    allowed = TOLERANCE * expected.abs().amax(dim=1, keepdim=True)
-    return bool(((embeddings - expected).abs() <= allowed).all())
-
-
-def _for_converter(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The same function in the operators and the opset that onnx2torch knows."""
-    newer = [("", name) for name in ("Gelu", "Mish", "Swish")]
-    model = onnx.inliner.inline_selected_functions(model, newer, inline_schema_functions=True)
-    opsets = {entry.domain: entry.version for entry in model.opset_import}
-    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-    nodes = []
-    for node in model.graph.node:
-        while node.input and not node.input[-1]:  # optional inputs that were left out
-            node.input.pop()
-        inputs = [name for name in node.input if name]
-        if node.op_type == "CastLike" and inputs[0] in constants:  # written by the inliner
-            constants[node.output[0]] = constants[inputs[0]].astype(np.float32)
-        elif all(name in constants for name in inputs):  # such as weights that are stored quantised
-            values = ReferenceEvaluator(node, opsets=opsets).run(None, {name: constants[name] for name in inputs})
-            constants |= dict(zip(node.output, values, strict=True))
-        else:
-            if node.op_type.startswith("Reduce") and node.op_type != "ReduceSum" and len(inputs) == 2:
-                node.attribute.append(helper.make_attribute("axes", constants[node.input.pop()].tolist()))
-            nodes.append(node)
-    needed = sorted({name for node in nodes for name in node.input} & set(constants))
-    weights = [numpy_helper.from_array(np.asarray(constants[name]), name) for name in needed]
-    graph = helper.make_graph(nodes, "network", model.graph.input, model.graph.output, weights)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", min(opsets[""], CONVERTER_OPSET))])
-    return onnx.shape_inference.infer_shapes(model, data_prop=True)  # Its own inference stops at computed shapes.
+    allowed_errors = TOLERANCE * expected.abs().amax(dim=1, keepdim=True)
+    return bool(((embeddings - expected).abs() <= allowed_errors).all())

@@ -26,15 +26,23 @@ class InputLayout:
     @classmethod
     def from_shape(cls, shape: Sequence[int | str | None]) -> "InputLayout":
         """The layout of a declared shape. A model that declares none is taken to be (N, C, H, W)."""
-        lengths = [length if isinstance(length, int) and length > 0 else None for length in shape] or [None] * 4
+        lengths = [length if isinstance(length, int) and length > 0 else None for length in shape]
+        if not lengths:
+            lengths = [None, None, None, None]
         if not 2 <= len(lengths) <= 4:
             raise ValueError(f"its input has the shape {list(shape)}; export it with an image as its input")
+
         has_batch_axis = len(lengths) == 4
         batch_size = lengths.pop(0) if has_batch_axis else None
         has_channel_axis = len(lengths) == 3
         channels_last = has_channel_axis and lengths[-1] in (1, 3)
-        channel_count = lengths.pop(-1 if channels_last else 0) if has_channel_axis else 1
-        height, width = lengths
+        if channels_last:
+            height, width, channel_count = lengths
+        elif has_channel_axis:
+            channel_count, height, width = lengths
+        else:
+            height, width = lengths
+            channel_count = 1
         return cls(has_batch_axis, has_channel_axis, channels_last, batch_size, channel_count, height, width)
 
     def arrange(self, images: Tensor) -> Tensor:
@@ -84,11 +92,13 @@ def check_input_type(examples: Tensor, dtype: np.dtype) -> None:
 
 def remove_spare_inputs(graph: onnx.GraphProto) -> None:
     """Removes the inputs that are weights, have a default or go unused. The image is then the first input."""
-    internal = {tensor.name for tensor in graph.initializer} | {name for node in graph.node for name in node.output}
-    used = {name for node in graph.node for name in node.input}
-    inputs = [value for value in graph.input if value.name not in internal]
+    weight_names = {tensor.name for tensor in graph.initializer}
+    computed_names = {name for node in graph.node for name in node.output}
+    used_names = {name for node in graph.node for name in node.input}
+    internal_names = weight_names | computed_names
+    inputs = [value for value in graph.input if value.name not in internal_names]
     if len(inputs) > 1:
-        inputs = [value for value in inputs if value.name in used]
+        inputs = [value for value in inputs if value.name in used_names]
     optional = [value for value in inputs if value.type.HasField("optional_type")]
     required = [value for value in inputs if value not in optional]
     if len(required) != 1:

@@ -1,28 +1,43 @@
 """A user's own FR system, made by `module:factory` on the driver and again on each worker."""
 
-import sys
+from functools import partial
 from pathlib import Path
 
 from raymorph.errors import UserError
 from raymorph.pretrained import plugins
+from raymorph.recognition.examination import check_embeddings, is_changed_by_blind_rewrite, is_differentiable
+from raymorph.recognition.installed import InstalledSystem
 from raymorph.recognition.system import Description, System
+from raymorph.storage.contents import FileContents
+
+NO_GRADIENT = "its embeddings have no gradient; make its network differentiable, or name another FR system"
 
 
 def build(name: str) -> System:
-    """What the factory returns, on the CPU."""
+    """Calls the factory, and returns its system on the CPU."""
     return plugins.build_plugin(name, System).cpu()
 
 
-def source_file(name: str) -> Path:
-    """The file of the factory's module, once that is imported."""
-    module = name.partition(":")[0]
-    return Path(getattr(sys.modules[module], "__file__", None) or module)
+def examine(name: str, system: System) -> InstalledSystem:
+    """Checks the system that the factory made on the driver, and returns what a worker needs to make it again."""
+    sha256 = plugins.fingerprint(name, [system])
+    check_embeddings(name, system)
+    origin = plugins.source_file(name) or Path(plugins.module_name(name))
+    return InstalledSystem(
+        name,
+        FileContents(origin, b""),
+        sha256,
+        system.description,
+        loader=partial(_load_on_worker, name, sha256),
+        variant=("plain",) if is_changed_by_blind_rewrite(system) else (),
+        why_no_gradient=None if is_differentiable(system) else NO_GRADIENT,
+    )
 
 
-def load(name: str, sha256: str, _: Path, description: Description) -> System:
-    """The system on a worker, which must be the one that the driver examined."""
+def _load_on_worker(name: str, sha256: str, _path: Path, description: Description) -> System:
+    """Builds the system again, and refuses it unless it is the one that the driver examined."""
     system = build(name)
-    if (plugins.fingerprint(name, [system]), system.description) != (sha256, description):
+    if plugins.fingerprint(name, [system]) != sha256 or system.description != description:
         raise UserError(
             f'"{name}" is not the same on a worker as where the command was given; '
             "give every node the same module and weights, and have the factory make the same system each time"

@@ -1,4 +1,4 @@
-"""For networks that take an upright box around the face, stretched to a square."""
+"""An input layer for networks that take an upright box around the face, stretched to a square."""
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -9,7 +9,9 @@ class Stretch(nn.Module):
 
     def __init__(self, margin: int, size: int) -> None:
         super().__init__()
-        self.margin, self.size = margin, size
+        self.margin = margin
+        self.size = size
 
     def forward(self, images: Tensor) -> Tensor:
-        return F.interpolate(images[..., self.margin : -self.margin], self.size, mode="bilinear", antialias=True)
+        box = images[..., self.margin : -self.margin]
+        return F.interpolate(box, self.size, mode="bilinear", antialias=True)

@@ -16,6 +16,9 @@ from raymorph.views import View, cut
 Comparator = Literal["cosine", "euclidean"]
 Channels = Literal["rgb", "bgr", "grey"]
 
+UNRELATED_DISTANCE = 2**0.5
+"""The usual Euclidean distance between two unrelated unit vectors."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Description:
@@ -26,12 +29,14 @@ class Description:
     oblong: tuple[int, int] | None = None
     """The height and width of an input that is not square. It is the middle of the view."""
     view: View
+    """The part of the master crop that the network sees."""
     mean: tuple[float, ...]
-    """Subtracted from pixels in 0–255: a number for each channel, in the network's order."""
+    """What is subtracted from pixels in 0–255: a number for each channel, in the network's order."""
     std: tuple[float, ...]
+    """What each channel is then divided by."""
     channels: Channels = "rgb"
     comparator: Comparator = "cosine"
-    impostor_distance: float = 2**0.5
+    impostor_distance: float = UNRELATED_DISTANCE
     """The usual Euclidean distance between two people's embeddings; √2 for unrelated unit vectors."""
 
     def key_fields(self) -> dict[str, object]:
@@ -39,7 +44,7 @@ class Description:
         return {name: value for name, value in asdict(self).items() if value is not None}
 
 
-def _in_channels(images: Tensor, channels: Channels) -> Tensor:
+def _convert_channels(images: Tensor, channels: Channels) -> Tensor:
     """RGB images in a network's channels. Grey is the luma of ITU-R BT.601, as in OpenCV and Pillow."""
     if channels == "grey":
         red, green, blue = images.split(1, dim=1)
@@ -47,8 +52,8 @@ def _in_channels(images: Tensor, channels: Channels) -> Tensor:
     return images.flip(1) if channels == "bgr" else images
 
 
-def _middle(squares: Tensor, oblong: tuple[int, int] | None) -> Tensor:
-    """The part of square images that the network takes."""
+def _crop_to_oblong(squares: Tensor, oblong: tuple[int, int] | None) -> Tensor:
+    """The middle of square images, for a network whose input is not square."""
     if oblong is None:
         return squares
     height, width = oblong
@@ -57,11 +62,16 @@ def _middle(squares: Tensor, oblong: tuple[int, int] | None) -> Tensor:
     return squares[..., top : top + height, left : left + width].contiguous()
 
 
+def _channel_tensor(values: tuple[float, ...]) -> Tensor:
+    """A number for each channel, in a shape that broadcasts over images."""
+    return torch.tensor(values).view(-1, 1, 1)
+
+
 def example_inputs(description: Description, count: int) -> Tensor:
     """Example faces as the described network takes them."""
     squares = 255 * example_faces(count, description.view, description.size)
-    pixels = _in_channels(_middle(squares, description.oblong), description.channels)
-    return (pixels - torch.tensor(description.mean).view(-1, 1, 1)) / torch.tensor(description.std).view(-1, 1, 1)
+    pixels = _convert_channels(_crop_to_oblong(squares, description.oblong), description.channels)
+    return (pixels - _channel_tensor(description.mean)) / _channel_tensor(description.std)
 
 
 class System(nn.Module):
@@ -72,16 +82,17 @@ class System(nn.Module):
 
     def __init__(self, network: nn.Module, description: Description) -> None:
         super().__init__()
-        self.network = Frozen(network, examples=partial(example_inputs, description, 2))
+        self.network = Frozen(network, examples=partial(example_inputs, description, count=2))
         self.description = description
-        self.register_buffer("mean", torch.tensor(description.mean).view(-1, 1, 1) / 255)
-        self.register_buffer("std", torch.tensor(description.std).view(-1, 1, 1) / 255)
+        self.register_buffer("mean", _channel_tensor(description.mean) / 255)
+        self.register_buffer("std", _channel_tensor(description.std) / 255)
 
     def forward(self, images: Tensor, view: View) -> Tensor:
         """Embeddings (N, D) of images that show `view`."""
-        images = _in_channels(images, self.description.channels)
-        squares = cut((images - self.mean) / self.std, view, self.description.view, self.description.size)
-        embeddings = self.network(_middle(squares, self.description.oblong))
+        images = _convert_channels(images, self.description.channels)
+        normalised = (images - self.mean) / self.std
+        squares = cut(normalised, view, self.description.view, self.description.size)
+        embeddings = self.network(_crop_to_oblong(squares, self.description.oblong))
         return F.normalize(embeddings) if self.comparator == "cosine" else embeddings
 
     @property
@@ -91,7 +102,7 @@ class System(nn.Module):
     @property
     def spread(self) -> float:
         """How far apart people lie, 1 for unrelated unit vectors. Dividing by it puts systems on one scale."""
-        return self.description.impostor_distance / 2**0.5
+        return self.description.impostor_distance / UNRELATED_DISTANCE
 
     def fast(self, dtype: torch.dtype, *, gradients: bool = True) -> "System":
         """A copy with the fastest form of the network that gives the same results: see `Frozen.fast`."""
@@ -103,19 +114,25 @@ class System(nn.Module):
 
 
 def similarity(a: Tensor, b: Tensor, comparator: Comparator) -> Tensor:
-    """Higher is more alike: the cosine, or minus the Euclidean distance."""
-    return (a * b).sum(-1) if comparator == "cosine" else -(a - b).norm(dim=-1)
+    """The score of embeddings a and b, higher if they are more alike: the cosine, or minus the Euclidean distance."""
+    if comparator == "cosine":
+        return (a * b).sum(-1)
+    return -(a - b).norm(dim=-1)
 
 
 def similarities(a: Tensor, b: Tensor, comparator: Comparator) -> Tensor:
-    """Of each of a (N, I, D) to each of b (N, J, D), as (N, I, J)."""
-    return a @ b.mT if comparator == "cosine" else -torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist")
+    """The `similarity` of each of a (N, I, D) to each of b (N, J, D), as (N, I, J)."""
+    if comparator == "cosine":
+        return a @ b.mT
+    return -torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist")
 
 
 def dissimilarity(a: Tensor, b: Tensor, comparator: Comparator) -> Tensor:
-    """WALI's d: the angle or the Euclidean distance. The atan2 form has a finite slope at 0, unlike acos."""
+    """The distance between embeddings a and b (WALI's d): their angle, or their Euclidean distance."""
     distance = (a - b).norm(dim=-1)
-    return 2 * torch.atan2(distance, (a + b).norm(dim=-1)) if comparator == "cosine" else distance
+    if comparator == "cosine":
+        return 2 * torch.atan2(distance, (a + b).norm(dim=-1))  # Unlike acos, this has a finite slope at 0.
+    return distance
 
 
 def worst_case(a: Tensor, b: Tensor, comparator: Comparator, alpha: float | Tensor = 0.5) -> Tensor:

@@ -19,17 +19,24 @@ WEIGHTS = Weights(
 )
 DESCRIPTION = Description(size=112, view=ARCFACE, mean=(129.186279, 104.762383, 93.593964), std=(1, 1, 1))
 
+CONVOLUTIONS_PER_STAGE = (2, 2, 3, 3, 3)
+
 
 def port() -> CheckpointLayout:
+    """The network without weights, and the names of its layers in the published file."""
     from torchvision.models import vgg16
 
     with torch.device("meta"):
         vgg = vgg16(init_weights=False)
-    names = [f"conv{stage + 1}_{index + 1}" for stage, count in enumerate((2, 2, 3, 3, 3)) for index in range(count)]
-    return CheckpointLayout(
-        nn.Sequential(Stretch(8, 224), vgg.features, nn.Flatten(), vgg.classifier[:5]), [*names, "fc6", "fc7"]
-    )
+    up_to_fc7 = vgg.classifier[:5]
+    network = nn.Sequential(Stretch(margin=8, size=224), vgg.features, nn.Flatten(), up_to_fc7)
+    names = []
+    for stage, count in enumerate(CONVOLUTIONS_PER_STAGE, 1):
+        names += [f"conv{stage}_{number}" for number in range(1, count + 1)]
+    return CheckpointLayout(network, [*names, "fc6", "fc7"])
 
 
 def load(path: Path, description: Description) -> System:
-    return System(Checkpoint(path, "vggface").fill(port(), unused=("fc8.",)), description)
+    """Loads VGG-Face from its published file."""
+    network = Checkpoint(path, "vggface").fill(port(), unused=("fc8.",))
+    return System(network, description)

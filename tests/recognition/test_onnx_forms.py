@@ -149,6 +149,23 @@ def test_a_missing_or_doubtful_embedding_is_refused(own_weights, outputs, extra,
         find_system("mine")
 
 
+def test_weights_in_a_file_beside_the_model_travel_with_it_and_are_missed_by_name(own_weights):
+    network = model()
+    weights = network.graph.initializer.pop(0)
+    network.graph.node.insert(0, helper.make_node("Constant", [], [weights.name], value=weights))
+    onnx.external_data_helper.convert_model_to_external_data(
+        network, all_tensors_to_one_file=False, size_threshold=100, convert_attribute=True
+    )
+    install(own_weights, network)
+    system = find_system("mine")
+    assert list(system.file.beside) == ["kernel", "matrix"]
+    torch.testing.assert_close(scorer(system)(CROPS, ARCFACE), runtime_embeddings(own_weights))
+
+    (own_weights / "kernel").unlink()
+    with pytest.raises(UserError, match='keeps its weights in "kernel", which is not in its folder'):
+        find_system("mine")
+
+
 def test_a_conversion_that_differs_is_not_used_nor_are_its_stored_embeddings(own_weights, monkeypatch):
     convert = onnx2torch.convert
     monkeypatch.setattr(onnx2torch, "convert", lambda model: torch.nn.Sequential(convert(model), torch.nn.ReLU()))
