@@ -1,31 +1,37 @@
-"""The one optimisation loop, and its update rules.
+"""The optimisation loop of every morphing method, and its update rules.
 
-Every sample in a batch is its own problem with its own state, so its result does not depend on its neighbours.
+Every sample in a batch is a separate problem with separate state, so its result does not depend on its neighbours.
 Nothing here reads a value back from the device.
 """
 
 from collections import deque
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 Objective = Callable[[Tensor], Tensor]
-"""Latents (N, ...) to one loss per sample (N,)."""
+"""Maps latents (N, ...) to one loss for each sample, (N,)."""
 
 
 class Rule(Protocol):
-    """Works on flat latents (N, D)."""
+    """An update rule, which chooses the points that `minimise` tries. Points are flat latents (N, D)."""
 
     def propose(self, point: Tensor, loss: Tensor, gradient: Tensor) -> Tensor:
-        """The next point to try, given the loss and gradient at the last."""
+        """The next point to try, given the last one with its loss and gradient."""
 
-    def result(self) -> Tensor: ...
+    def result(self) -> Tensor:
+        """The point to keep when the passes are spent."""
 
 
 def minimise(objective: Objective, start: Tensor, rule: Rule, passes: int) -> Tensor:
-    """Spends `passes` forward and backward passes. A sample whose loss is not finite at the start becomes NaN."""
+    """The latents that `rule` reaches from `start` in `passes` forward and backward passes.
+
+    A sample whose loss is not finite at the start becomes NaN.
+    """
+    if not passes:
+        return start
     point = start.flatten(1)
     for _ in range(passes):
         with torch.enable_grad():
@@ -33,24 +39,29 @@ def minimise(objective: Objective, start: Tensor, rule: Rule, passes: int) -> Te
             loss = objective(point.view_as(start))
             (gradient,) = torch.autograd.grad(loss.sum(), point)
         point = rule.propose(point.detach(), loss.detach(), gradient)
-    return rule.result().view_as(start) if passes else start
+    return rule.result().view_as(start)
 
 
 class Adam:
-    """The paper's rule, with its β1 = 0.9 and β2 = 0.999. The result is the last point."""
+    """Adam as the WALI paper uses it, with β1 = 0.9 and β2 = 0.999. The result is the last point."""
 
     def __init__(self, rate: float, schedule: Callable[[int], float] = lambda _: 1) -> None:
-        """`schedule` gives the rate's factor after so many steps."""
-        self.rate, self.schedule, self.count = rate, schedule, 0
-        self.mean = self.square = torch.tensor(0.0)
+        """`schedule` maps the number of steps taken to a factor for the rate."""
+        self.rate = rate
+        self.schedule = schedule
+        self.steps = 0
+        self.first_moment = torch.tensor(0.0)
+        self.second_moment = torch.tensor(0.0)
 
     def propose(self, point: Tensor, loss: Tensor, gradient: Tensor) -> Tensor:
-        rate = self.rate * self.schedule(self.count)
-        self.count += 1
-        self.mean = 0.9 * self.mean + 0.1 * gradient
-        self.square = 0.999 * self.square + 0.001 * gradient.square()
-        scale = (self.square / (1 - 0.999**self.count)).sqrt() + 1e-8
-        self.point = point - rate * self.mean / (1 - 0.9**self.count) / scale
+        rate = self.rate * self.schedule(self.steps)
+        self.steps += 1
+        self.first_moment = 0.9 * self.first_moment + 0.1 * gradient
+        self.second_moment = 0.999 * self.second_moment + 0.001 * gradient.square()
+        first_correction = 1 - 0.9**self.steps
+        second_correction = 1 - 0.999**self.steps
+        scale = (self.second_moment / second_correction).sqrt() + 1e-8
+        self.point = point - rate * self.first_moment / first_correction / scale
         return self.point
 
     def result(self) -> Tensor:
@@ -58,26 +69,40 @@ class Adam:
 
 
 class Momentum:
-    """For a random or quantised loss. Its steps have a set length, which falls to zero over the passes.
+    """Normalised gradient descent with momentum, for a random or quantised loss.
 
     Adam would move every coordinate as far as any other, which in a spatial latent covers the picture with noise.
     """
 
+    DECAY = 0.8
+
     def __init__(self, reach: float, passes: int) -> None:
-        self.reach, self.passes, self.count, self.mean = reach, passes, 0, torch.tensor(0.0)
+        """`reach` is the first step's root mean square. The steps' length falls to zero over the passes."""
+        self.reach = reach
+        self.passes = passes
+        self.steps = 0
+        self.velocity = torch.tensor(0.0)
 
     def propose(self, point: Tensor, loss: Tensor, gradient: Tensor) -> Tensor:
-        self.mean = 0.8 * self.mean + gradient / _rms(gradient)
-        self.point = point - self.reach * (1 - self.count / self.passes) * self.mean / _rms(self.mean)
-        self.count += 1
+        self.velocity = self.DECAY * self.velocity + gradient / _rms(gradient)
+        length = self.reach * (1 - self.steps / self.passes)
+        self.point = point - length * self.velocity / _rms(self.velocity)
+        self.steps += 1
         return self.point
 
     def result(self) -> Tensor:
         return self.point
 
 
-def _dot(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b).sum(1, keepdim=True)
+class _CurvaturePair(NamedTuple):
+    """What L-BFGS remembers of one step, under the textbook's symbols."""
+
+    s: Tensor
+    """The change in the point, (N, D)."""
+    y: Tensor
+    """The change in the gradient, (N, D)."""
+    rho: Tensor
+    """1 / s·y, (N, 1)."""
 
 
 class LBFGS:
@@ -88,57 +113,92 @@ class LBFGS:
     """
 
     MEMORY = 80
+    """The number of steps whose curvature is remembered."""
     SLACK = 0.05
     """A loss this far above the lowest so far is still accepted, or bfloat16's rounding would stall the search."""
+    MIN_COSINE = 1e-3
+    """A step's curvature is used only if the cosine between s and y is above this."""
 
-    def __init__(self, reach: float, boldness: Callable[[int], float] = lambda _: 2.5, onward: float = 0) -> None:
+    def __init__(self, reach: float, flatness: Callable[[int], float] = lambda _: 2.5, onward: float = 0) -> None:
         """`reach` is the longest step, as a root mean square over the latent's coordinates.
 
-        After so many steps, directions not yet explored are taken to be `boldness` times flatter than the last step's.
-        The textbook estimate, s·y / y·y, reads the kinks of ReLU networks as curvature and needs half as many passes
-        again. The result lies the share `onward` of the way to the next proposal, which puts the last gradient to use.
+        `flatness` maps the number of steps taken to a factor: directions not yet explored are taken to be that many
+        times flatter than the last step's. The textbook estimate, s·y / y·y, reads the kinks of ReLU networks as
+        curvature and needs half as many passes again.
+
+        The result lies the share `onward` of the way to the next proposal, which puts the last gradient to use.
         """
-        self.longest, self.boldness, self.onward, self.count = reach, boldness, onward, 0
-        self.history: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=self.MEMORY)
+        self.max_reach = reach
+        self.flatness = flatness
+        self.onward = onward
+        self.steps = 0
+        self.history: deque[_CurvaturePair] = deque(maxlen=self.MEMORY)
 
     def propose(self, point: Tensor, loss: Tensor, gradient: Tensor) -> Tensor:
-        loss = loss[:, None].where(gradient.isfinite().all(1, keepdim=True), torch.nan)
-        if self.count:
-            self._learn(point, loss, gradient)
+        has_finite_gradient = gradient.isfinite().all(1, keepdim=True)
+        loss = loss[:, None].where(has_finite_gradient, torch.nan)
+        if self.steps == 0:
+            self._start(point, loss, gradient)
         else:
-            self.point, self.gradient, self.lowest = point.where(loss.isfinite(), torch.nan), gradient, loss
-            self.reach, self.scale = torch.full_like(loss, self.longest), self.longest / _rms(gradient)
-        self.count += 1
+            s = point - self.point
+            y = gradient - self.gradient
+            self._remember_curvature(s, y)
+            self._accept_or_take_back(point, loss, gradient, step_length=_rms(s))
+        self.steps += 1
         step = self._newton_step(self.gradient)
         self.step = step * (self.reach / _rms(step)).clamp(max=1)
         return self.point - self.step
 
-    def _learn(self, point: Tensor, loss: Tensor, gradient: Tensor) -> None:
-        s, y = point - self.point, gradient - self.gradient
-        curvature = _dot(s, y)
-        convex = curvature > 1e-3 * s.shape[1] * _rms(s) * _rms(y)  # false for NaN too
-        # A pair of zeros changes nothing in the recursion, so every sample can keep one history slot a pass.
-        self.history.append((s.where(convex, 0), y.where(convex, 0), (1 / curvature).where(convex, 0)))
-        self.scale = torch.where(convex, self.boldness(self.count) * _rms(s) / _rms(y), self.scale)
-        accepted = loss < self.lowest + self.SLACK * self.lowest.abs()
-        self.reach = torch.where(accepted, (2 * self.reach).clamp(max=self.longest), _rms(s) / 2)
-        self.point, self.gradient = point.where(accepted, self.point), gradient.where(accepted, self.gradient)
-        self.lowest = torch.fmin(self.lowest, loss)
-
-    def _newton_step(self, gradient: Tensor) -> Tensor:
-        """The two-loop recursion: the estimated inverse Hessian times the gradient."""
-        step, shares = gradient, []
-        for s, y, rho in reversed(self.history):
-            shares.append(rho * _dot(s, step))
-            step = step - shares[-1] * y
-        step = self.scale * step
-        for s, y, rho in self.history:
-            step = step + (shares.pop() - rho * _dot(y, step)) * s
-        return step
-
     def result(self) -> Tensor:
         return self.point - self.onward * self.step.nan_to_num(0, 0, 0)
 
+    def _start(self, point: Tensor, loss: Tensor, gradient: Tensor) -> None:
+        """Accepts the first point, and scales the first step to the full reach."""
+        self.point = point.where(loss.isfinite(), torch.nan)
+        self.gradient = gradient
+        self.lowest_loss = loss
+        self.reach = torch.full_like(loss, self.max_reach)
+        self.inverse_curvature = self.max_reach / _rms(gradient)  # of the directions not yet explored
+
+    def _remember_curvature(self, s: Tensor, y: Tensor) -> None:
+        """Adds the last step to the history of each sample whose loss curves upward along it."""
+        curvature = _dot(s, y)
+        is_convex = curvature > self.MIN_COSINE * s.shape[1] * _rms(s) * _rms(y)  # false for NaN too
+        # A pair of zeros changes nothing in the recursion, so every sample can keep one history slot a pass.
+        rho = (1 / curvature).where(is_convex, 0)
+        self.history.append(_CurvaturePair(s.where(is_convex, 0), y.where(is_convex, 0), rho))
+        estimate = self.flatness(self.steps) * _rms(s) / _rms(y)
+        self.inverse_curvature = torch.where(is_convex, estimate, self.inverse_curvature)
+
+    def _accept_or_take_back(self, point: Tensor, loss: Tensor, gradient: Tensor, step_length: Tensor) -> None:
+        """Moves each sample whose loss did not rise to `point` and doubles its reach. The others stay."""
+        is_accepted = loss < self.lowest_loss + self.SLACK * self.lowest_loss.abs()
+        doubled_reach = (2 * self.reach).clamp(max=self.max_reach)
+        self.reach = torch.where(is_accepted, doubled_reach, step_length / 2)
+        self.point = point.where(is_accepted, self.point)
+        self.gradient = gradient.where(is_accepted, self.gradient)
+        self.lowest_loss = torch.fmin(self.lowest_loss, loss)
+
+    def _newton_step(self, gradient: Tensor) -> Tensor:
+        """The estimated inverse Hessian times the gradient, by the two-loop recursion."""
+        step = gradient
+        alphas = []
+        for s, y, rho in reversed(self.history):
+            alpha = rho * _dot(s, step)
+            step = step - alpha * y
+            alphas.append(alpha)
+        step = self.inverse_curvature * step
+        for (s, y, rho), alpha in zip(self.history, reversed(alphas), strict=True):
+            beta = rho * _dot(y, step)
+            step = step + (alpha - beta) * s
+        return step
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    """The dot product of each row of a with the same row of b, (N, 1)."""
+    return (a * b).sum(1, keepdim=True)
+
 
 def _rms(vectors: Tensor) -> Tensor:
+    """The root mean square of each row, (N, 1). It is never zero."""
     return vectors.square().mean(1, keepdim=True).sqrt().clamp(min=1e-12)

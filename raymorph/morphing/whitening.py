@@ -9,22 +9,40 @@ import torch
 from torch import Tensor
 
 BATCH = 16
-PROBES = 4  # gradients for each forward pass
-DAMPING = 0.3  # as a share of the mean response. Without it, steps run far along directions that training never used.
+PROBES = 4
+"""The number of gradients that are taken from each forward pass."""
+DAMPING = 0.3
+"""A share of the mean response. Without it, steps run far along directions that training never used."""
 
 
 def whitening(embed: Callable[[Tensor], Tensor], like: Tensor) -> Tensor:
     """The symmetric (D, D) matrix (E[JᵀJ] + damping)^-½ for `embed`'s Jacobian J, over latents from N(0, I).
 
-    `like` is any latents (N, D). The draws are seeded, so every worker finds the same matrix.
+    `like` is any latents (N, D); only their length, type and device count.
     """
-    random, length, gradients = torch.Generator().manual_seed(0), like.shape[1], []
-    for latents in torch.randn(max(BATCH, 2 * length // PROBES), length, generator=random).to(like).split(BATCH):
+    gradients = _sample_gradients(embed, like).double().nan_to_num(0, 0, 0)
+    responses, directions = torch.linalg.eigh(gradients.T @ gradients)
+    relative_responses = responses / responses.mean().clamp(min=1e-30)
+    scales = (relative_responses + DAMPING).rsqrt()
+    rms_scale = scales.square().mean().sqrt()
+    return ((directions * scales / rms_scale) @ directions.T).to(like)
+
+
+def _sample_gradients(embed: Callable[[Tensor], Tensor], like: Tensor) -> Tensor:
+    """About 2 D rows vᵀJ, for random directions v of the embedding at random latents.
+
+    The draws are seeded, so every worker finds the same rows.
+    """
+    random = torch.Generator().manual_seed(0)
+    latent_length = like.shape[1]
+    latent_count = max(BATCH, 2 * latent_length // PROBES)
+    all_latents = torch.randn(latent_count, latent_length, generator=random).to(like)
+    gradients = []
+    for latents in all_latents.split(BATCH):
         with torch.enable_grad():
             embeddings = embed(latents.requires_grad_())
-        for probe in torch.randn(PROBES, *embeddings.shape, generator=random).to(like):
-            gradients += torch.autograd.grad(embeddings, latents, probe, retain_graph=True)
-    rows = torch.cat(gradients).double().nan_to_num(0, 0, 0)
-    response, directions = torch.linalg.eigh(rows.T @ rows)
-    scales = (response / response.mean().clamp(min=1e-30) + DAMPING).rsqrt()
-    return ((directions * scales / scales.square().mean().sqrt()) @ directions.T).to(like)
+        probes = torch.randn(PROBES, *embeddings.shape, generator=random).to(like)
+        for probe in probes:
+            (gradient,) = torch.autograd.grad(embeddings, latents, probe, retain_graph=True)
+            gradients.append(gradient)
+    return torch.cat(gradients)
