@@ -13,7 +13,7 @@ from raymorph.morphing.methods import BASELINE
 from raymorph.workspace.runs import Run
 
 
-class ImageScore(NamedTuple):
+class DetectorScore(NamedTuple):
     """A detector's score of one image."""
 
     trained_on: str
@@ -36,7 +36,7 @@ class Detection:
     def __init__(
         self,
         detector: str,
-        scores: Iterable[ImageScore],
+        scores: Iterable[DetectorScore],
         runs: Mapping[str, Run],
         seed: int,
         resolved_only: bool,
@@ -50,7 +50,7 @@ class Detection:
         self.figures: dict[tuple[str, str, str], Estimate] = {}
         """The figures, by training set, tested run and metric."""
 
-        self._scores = defaultdict[tuple[str, str, str], list[ImageScore]](list)
+        self._scores = defaultdict[tuple[str, str, str], list[DetectorScore]](list)
         """The scores, by training set, kind of image and run."""
         subjects: set[str] = set()
         for score in scores:
@@ -92,7 +92,7 @@ class Detection:
                 **estimate._asdict(),
             }
 
-    def _as_arrays(self, scores: Sequence[ImageScore]) -> Scored:
+    def _as_arrays(self, scores: Sequence[DetectorScore]) -> Scored:
         """The scores, each with the numbers of its one or two subjects."""
         subjects = np.full((len(scores), 2), NOBODY)
         for row, score in enumerate(scores):

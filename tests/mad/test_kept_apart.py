@@ -9,7 +9,7 @@ import pytest
 
 from raymorph.errors import UserError
 from raymorph.mad.dataset import MorphDataset
-from raymorph.mad.results import Detection, ImageScore
+from raymorph.mad.results import Detection, DetectorScore
 from raymorph.report.detection import Subsection
 from raymorph.settings import Detect, Export
 from raymorph.stages.detect import detect
@@ -130,8 +130,8 @@ def test_a_runs_scores_are_compared_with_the_bona_fide_images_of_its_own_collect
 
 def perfect_scores(trained_on, name, people):
     for number in range(people):
-        yield ImageScore(trained_on, "bonafide", "", (f"{name}{number}",), "", 0)
-        yield ImageScore(trained_on, "morph", name, (f"{name}{number}", f"{name}{number + 1}"), "", 1)
+        yield DetectorScore(trained_on, "bonafide", "", (f"{name}{number}",), "", 0)
+        yield DetectorScore(trained_on, "morph", name, (f"{name}{number}", f"{name}{number + 1}"), "", 1)
 
 
 def test_a_warning_names_only_the_cells_that_a_table_lacks():

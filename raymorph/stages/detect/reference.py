@@ -12,7 +12,7 @@ from raymorph.mad.detectors import DETECTORS
 from raymorph.mad.detectors.interface import MorphDetector
 from raymorph.mad.grey import GreyImages, grey_images
 from raymorph.mad.protocol import MORPH, RECONSTRUCTION, Experiment, Item, Protocol
-from raymorph.mad.results import Detection, ImageScore
+from raymorph.mad.results import Detection, DetectorScore
 from raymorph.mad.selection import Selection
 from raymorph.recognition.catalog import InstalledSystem, find_system
 from raymorph.report.detection import Findings
@@ -235,7 +235,7 @@ def _describe(protocol: Protocol) -> str:
     )
 
 
-def _read_scores(selection: Selection, items: Sequence[Item], jobs: Sequence[DetectorJob]) -> list[ImageScore]:
+def _read_scores(selection: Selection, items: Sequence[Item], jobs: Sequence[DetectorJob]) -> list[DetectorScore]:
     """The scores that the jobs have stored."""
     parts = [selection.workspace.part("detector_scores", job.key) for job in jobs]
     # A photo, its controls and its reconstructions share an id, and show the same subject.
@@ -245,8 +245,9 @@ def _read_scores(selection: Selection, items: Sequence[Item], jobs: Sequence[Det
         for row in table.to_pylist():
             item = item_of[row["kind"] == MORPH, row["id"]]
             subjects = tuple(face.subject for face in item.faces)
-            score = ImageScore(row["trained_on"], row["kind"], row["method"], subjects, item.collection, row["score"])
-            scores.append(score)
+            scores.append(
+                DetectorScore(row["trained_on"], row["kind"], row["method"], subjects, item.collection, row["score"])
+            )
     return scores
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from raymorph.errors import UserError
 from raymorph.faces.labels import SPLITS, Face
 from raymorph.mad.protocol import BONA_FIDE, MORPH
-from raymorph.mad.results import Detection, ImageScore
+from raymorph.mad.results import Detection, DetectorScore
 from raymorph.mad.selection import Selection, select
 from raymorph.report.detection import Findings
 from raymorph.scores.detection import read_bare, read_named
@@ -76,7 +76,7 @@ def _revelio_detection(detector: str, paths: Sequence[StoragePath], seed: int) -
     for kind, run_name, path in ((BONA_FIDE, "", bona_fide_path), (MORPH, "morphs", morphs_path)):
         for number, score in enumerate(sorted(read_bare(path).tolist())):
             subject = f"{kind}{number:012d}"
-            scores.append(ImageScore(TRAINED_ON, kind, run_name, (subject,), collection="", score=score))
+            scores.append(DetectorScore(TRAINED_ON, kind, run_name, (subject,), collection="", score=score))
     return Detection(detector, scores, runs={}, seed=seed, resolved_only=False)
 
 
@@ -103,7 +103,7 @@ def _detections_by_split(
     return detections, left_out
 
 
-def _read_scores(path: StoragePath, selection: Selection) -> tuple[dict[str, list[ImageScore]], int]:
+def _read_scores(path: StoragePath, selection: Selection) -> tuple[dict[str, list[DetectorScore]], int]:
     """The file's scores by split, and the number of its scores that are of other photos, such as probes."""
     lines = read_named(path)
     scored_ids = {image_id for _, image_id, _ in lines}
@@ -117,7 +117,7 @@ def _read_scores(path: StoragePath, selection: Selection) -> tuple[dict[str, lis
         if image_id in images:
             kind, run_name, faces = images[image_id]
             subjects = tuple(face.subject for face in faces)
-            image_score = ImageScore(TRAINED_ON, kind, run_name, subjects, faces[0].collection, score)
+            image_score = DetectorScore(TRAINED_ON, kind, run_name, subjects, faces[0].collection, score)
             scores_by_split[faces[0].split].append(image_score)
         elif image_id in photo_ids:
             other_photo_count += 1
