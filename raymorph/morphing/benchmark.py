@@ -1,4 +1,4 @@
-"""Timing a method against the paper's procedure, in one process. It needs neither Ray nor a workspace."""
+"""Timing a morpher against the paper's procedure, in one process. It needs neither Ray nor a workspace."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -12,111 +12,125 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from raymorph.compute.hardware import now
 from raymorph.compute.layers import Frozen
-from raymorph.morphing.method import Inverted
+from raymorph.morphing.morpher import InvertedFaces
 from raymorph.morphing.two_phase import TwoPhase
 from raymorph.storage import png
 
-SIDE = 20
-"""The faces are groups of this many. Each is paired with all of the next group, so it is in 20 pairs."""
+GROUP_SIZE = 20
+"""The faces come in groups of this many. Each is paired with all of a second group, so it is in this many pairs."""
 
 Pairs = Sequence[tuple[int, int]]
 Progress = Callable[[int], object]
 
 
-def copies(batch: int) -> int:
-    """How often to take two groups, so that phase 1 fills a GPU's batches as well."""
-    return max(1, batch // SIDE)
+def copies_needed(batch: int) -> int:
+    """How many times to repeat the two groups of faces, so that phase 1 fills a GPU's batches as well."""
+    return max(1, batch // GROUP_SIZE)
 
 
-def paired(faces: int) -> Pairs:
-    """In an order whose every beginning spreads over the first two groups."""
-    groups, places = range(0, faces, 2 * SIDE), range(SIDE)
-    return [(group + a, group + SIDE + (a + shift) % SIDE) for group in groups for shift in places for a in places]
+def pairs_for(face_count: int) -> Pairs:
+    """Every pair between each two groups. They are so ordered that the first few already use many different faces."""
+    pairs = []
+    for first_group in range(0, face_count, 2 * GROUP_SIZE):
+        second_group = first_group + GROUP_SIZE
+        for shift in range(GROUP_SIZE):
+            pairs += [(first_group + row, second_group + (row + shift) % GROUP_SIZE) for row in range(GROUP_SIZE)]
+    return pairs
 
 
 @dataclass(frozen=True)
 class Timing:
+    """Some morphs, and the time that they took."""
+
     morphs: list[bytes]
-    """PNG files, in the order of their pairs."""
+    """The PNG files, in the order of their pairs."""
     face_seconds: float
-    """Phase 1 of one face."""
+    """The time for phase 1 of one face."""
     morph_seconds: float
-    """Phase 2 and PNG encoding of one morph."""
+    """The time for phase 2 and the PNG encoding of one morph."""
 
     def rate(self, pairs_per_face: float) -> float:
         """Morphs a second, phase 1 included."""
         return 1 / (self.morph_seconds + 2 * self.face_seconds / pairs_per_face)
 
-    def speedup(self, paper: "Timing", pairs_per_face: float = SIDE) -> float:
-        """The paper's procedure inverts both faces for every pair."""
+    def speedup(self, paper: "Timing", pairs_per_face: float = GROUP_SIZE) -> float:
+        """The ratio to the rate of the paper's procedure, which inverts both faces for every pair."""
         return self.rate(pairs_per_face) / paper.rate(1)
 
 
 def time_morphs(
-    method: TwoPhase, faces: Inverted, pairs: Pairs, batch: int, progress: Progress = lambda _: None
+    morpher: TwoPhase, faces: InvertedFaces, pairs: Pairs, batch: int, progress: Progress = lambda _: None
 ) -> tuple[list[bytes], float]:
-    """The PNG files, and the seconds for each."""
-    device, files = faces.latents.device, list[Future[bytes]]()
+    """Runs phase 2. Returns the PNG files, and the seconds that each took."""
+    device = faces.latents.device
+    files: list[Future[bytes]] = []
     start = now(device)
-    with ThreadPoolExecutor(1) as encoder:
-        for some in torch.tensor(pairs, device=device).split(batch):
-            images = png.to_bytes(method.morph(faces[some[:, 0]], faces[some[:, 1]])).cpu()
-            files += [encoder.submit(png.encode_morph, image) for image in images]
-            progress(len(some))
+    with ThreadPoolExecutor(1) as png_encoder:
+        for batch_pairs in torch.tensor(pairs, device=device).split(batch):
+            morphs = morpher.morph(faces[batch_pairs[:, 0]], faces[batch_pairs[:, 1]])
+            files += [png_encoder.submit(png.encode_morph, image) for image in png.to_bytes(morphs).cpu()]
+            progress(len(batch_pairs))
     return [file.result() for file in files], (now(device) - start) / len(pairs)
 
 
-def time_method(
-    method: TwoPhase, masters: Tensor, pairs: Pairs, batch: int, progress: Progress = lambda _: None
-) -> tuple[Timing, Inverted]:
-    """Inverts each of the masters once, then morphs the pairs."""
+def time_both_phases(
+    morpher: TwoPhase, masters: Tensor, pairs: Pairs, batch: int, progress: Progress = lambda _: None
+) -> tuple[Timing, InvertedFaces]:
+    """Inverts each of the master crops once, then morphs the pairs."""
     start = now(masters.device)
-    faces = Inverted.join([method.invert(some) for some in masters.split(batch)])
+    faces = InvertedFaces.join([morpher.invert(batch_masters) for batch_masters in masters.split(batch)])
     face_seconds = (now(masters.device) - start) / len(masters)
-    morphs, morph_seconds = time_morphs(method, faces, pairs, batch, progress)
+    morphs, morph_seconds = time_morphs(morpher, faces, pairs, batch, progress)
     return Timing(morphs, face_seconds, morph_seconds), faces
 
 
-def time_paper(method: TwoPhase, masters: Tensor, pairs: Pairs, progress: Progress = lambda _: None) -> Timing:
-    """One pair at a time, each with both its faces inverted afresh."""
-    each = [time_method(method, masters[list(pair)], [(0, 1)], 1, progress)[0] for pair in pairs]
+def time_paper(morpher: TwoPhase, masters: Tensor, pairs: Pairs, progress: Progress = lambda _: None) -> Timing:
+    """Morphs one pair at a time, each with both its faces inverted afresh."""
+    timings = [time_both_phases(morpher, masters[list(pair)], [(0, 1)], 1, progress)[0] for pair in pairs]
     return Timing(
-        [timed.morphs[0] for timed in each],
-        sum(timed.face_seconds for timed in each) / len(pairs),
-        sum(timed.morph_seconds for timed in each) / len(pairs),
+        morphs=[timing.morphs[0] for timing in timings],
+        face_seconds=sum(timing.face_seconds for timing in timings) / len(pairs),
+        morph_seconds=sum(timing.morph_seconds for timing in timings) / len(pairs),
     )
 
 
-def targets(plain: TwoPhase, masters: Tensor, pairs: Pairs) -> list[Tensor]:
-    """The worst cases, by the plain float32 networks."""
-    a, b = (plain.embeddings(masters[ends]) for ends in torch.tensor(pairs).T)
-    return plain.worst_cases(a, b)
+def worst_cases_of(morpher: TwoPhase, masters: Tensor, pairs: Pairs) -> list[Tensor]:
+    """The pairs' worst cases, by the plain float32 networks."""
+    rows_a, rows_b = torch.tensor(pairs).T
+    return morpher.worst_cases(morpher.embed(masters[rows_a]), morpher.embed(masters[rows_b]))
 
 
-def matmul_share(method: TwoPhase, timed: Timing, masters: Tensor) -> float:
-    """The networks' arithmetic in `timed` as a share of what large matrix products reach in the same precision.
+def matmul_share(morpher: TwoPhase, timing: Timing, masters: Tensor) -> float:
+    """The networks' arithmetic a second, as a share of what large matrix products reach in the same precision.
 
-    An input gradient counts as much as the forward pass, and upsampling as fused, which is the least work.
+    An input gradient counts as much as the forward pass, and upsampling counts as fused, which is the least work.
     """
-    decode = copy.deepcopy(method.generator.decode).double()
-    assert isinstance(decode, Frozen)
-    decode, latent = decode.fast(torch.float64), method.generator.encode(method.seen(masters[:1])).double()
+    decoder = copy.deepcopy(morpher.generator.decode).double()
+    assert isinstance(decoder, Frozen)
+    fused_decoder = decoder.fast(torch.float64)
+    latent = morpher.generator.encode(morpher.encoder_input(masters[:1])).double()
     with FlopCounterMode(display=False) as counter:
-        image = decode(latent).to(masters.dtype)
-        for system in method.systems:
-            system(image, method.view)
-    passes = method.recipe.morph_passes + 2 * method.recipe.face_passes / SIDE
-    reached = 2 * counter.get_total_flops() * passes * timed.rate(SIDE)
-    return reached / matmul_rate(getattr(torch, method.recipe.precision), masters.device)
+        image = fused_decoder(latent).to(masters.dtype)
+        for system in morpher.systems:
+            system(image, morpher.view)
+    passes_per_morph = morpher.search.morph_passes + 2 * morpher.search.face_passes / GROUP_SIZE
+    operations_per_second = 2 * counter.get_total_flops() * passes_per_morph * timing.rate(GROUP_SIZE)
+    return operations_per_second / matmul_rate(getattr(torch, morpher.search.precision), masters.device)
 
 
 def matmul_rate(dtype: torch.dtype, device: torch.device) -> float:
-    """Operations a second at best. A 1×1 convolution is the same product, and on some processors the faster one."""
-    side, seconds = 8192 if device.type == "cuda" else 1024, []
+    """The most operations a second that a large matrix product reaches.
+
+    A 1×1 convolution is the same product, and on some processors the faster one, so both are tried.
+    """
+    side = 8192 if device.type == "cuda" else 1024
     left, right = torch.randn(2, side, side, device=device).to(dtype)
-    grid, kernel = left.view(16, -1, 8, side).permute(0, 3, 1, 2), right.view(side, side, 1, 1)
-    for product in (lambda: left @ right, lambda: F.conv2d(grid, kernel)) * 10:
-        start = now(device)
-        product()
-        seconds.append(now(device) - start)
+    left_as_images = left.view(16, -1, 8, side).permute(0, 3, 1, 2)
+    right_as_kernel = right.view(side, side, 1, 1)
+    seconds = []
+    for _ in range(10):
+        for product in (lambda: left @ right, lambda: F.conv2d(left_as_images, right_as_kernel)):
+            start = now(device)
+            product()
+            seconds.append(now(device) - start)
     return 2 * side**3 / min(seconds)

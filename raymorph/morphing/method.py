@@ -1,106 +1,125 @@
-"""What every morphing method is: something done once for each face, then something done for each pair."""
+"""What a morphing method tells the rest of raymorph: its settings, what it needs, and how to build its morpher."""
 
-import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, ClassVar, NamedTuple
 
-import torch
 from torch import Tensor
 
-from raymorph.views import View
+from raymorph.families.family import Family
+from raymorph.generators.generator import Generator
+from raymorph.morphing.morpher import Morpher
+from raymorph.pretrained.published import Published
+from raymorph.recognition.system import System
+from raymorph.settings import strict
+
+Recipe = dict[str, Any]
+"""The values that shape one run's morphs, with every default filled in. It is stored, and the run is named after it."""
+
+
+@strict
+@dataclass(frozen=True, kw_only=True)
+class NoSettings:
+    """The settings of a method that has none."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
-    """The settings of `Generate` that change a morph. Those that a method has no use for stay at these values."""
+class Context:
+    """What a method's defaults may depend on, besides its own settings."""
 
-    optimiser: str = "fast"
-    face_passes: int = 0
-    morph_passes: int = 0
-    pixel_weight: float = 0.0
-    precision: str = "float32"
-    pull: float = 0.0
-    whiten: bool = False
-    blend: Sequence[float] = (0.5,)
-    colour_correction: bool = False
-    splice: Sequence[str] = ("none",)
-    plus_pull: float = 0.0
-    jitter: float = 0.0
-
-    def blend_of(self, morph_id: str) -> float:
-        """An id is a hash, so its first digits are an even draw that no rerun changes."""
-        return self.blend[0] + (self.blend[-1] - self.blend[0]) * int(morph_id[:8], 16) / 16**8
+    optimiser: str
+    """The value of `--optimiser`: `fast` or `paper`."""
+    precision: str
+    """The value of `--precision`. In a recipe, `generate` replaces `auto` with what the workers' hardware has."""
+    layout: str | None = None
+    """How the model's latent is laid out, in its family's words. It is None for a model that raymorph did not train."""
+    needs_inversion: bool = False
+    """Whether the model has no real encoder."""
 
 
-@dataclass(frozen=True)
-class Inverted:
-    """Faces after phase 1: all that phase 2 needs of them."""
+@dataclass(frozen=True, kw_only=True)
+class Parts:
+    """What a method has said that it needs, loaded and on the worker's device."""
 
-    latents: Tensor
-    """Flat, (N, D). For the methods that warp, they are the face's outline."""
-    embeddings: list[Tensor]
-    """Of the photos themselves, one tensor for each system."""
-    masters: Tensor | None = None
+    generator: Generator | None = None
+    systems: Sequence[tuple[System, float]] = ()
+    """The FR systems to optimise against, each with its weight."""
+    find_outlines: Callable[[Tensor], Tensor] | None = None
+    """Maps master crops to their outlines, for the steps in `morphing.steps`."""
+    networks: Mapping[str, Any] = field(default_factory=dict)
+    """The method's `extra_networks`, by name."""
+    for_phase_1_only: bool = False
+    """Whether the morpher will only invert faces, so that it may skip costly preparations for phase 2."""
 
-    def __getitem__(self, rows: Tensor | slice) -> "Inverted":
-        masters = None if self.masters is None else self.masters[rows]
-        return Inverted(self.latents[rows], [embeddings[rows] for embeddings in self.embeddings], masters)
 
-    @classmethod
-    def join(cls, batches: Sequence["Inverted"]) -> "Inverted":
-        by_system = zip(*(batch.embeddings for batch in batches), strict=True)
-        return cls(torch.cat([batch.latents for batch in batches]), [torch.cat(own) for own in by_system])
+class ExtraNetwork(NamedTuple):
+    """A published network that a method needs besides its generator."""
 
-    @property
-    def photos(self) -> Tensor:
-        assert self.masters is not None, "a method that looks at them must set NEEDS_PHOTOS"
-        return self.masters
+    role: str
+    """What it does in the method, for a data card."""
+    published: Published
+
+
+class WeightHashes(NamedTuple):
+    """The hashes of the weights that a run's phase 1 could depend on."""
+
+    model: str
+    outline_predictor: object
+    systems: list[dict[str, Any]]
+
+
+class Passes(NamedTuple):
+    """The cost of a method, in forward and backward passes of its networks. It decides the size of shards."""
+
+    per_face: int = 0
+    per_morph: int = 0
 
 
 class Method(ABC):
-    NEEDS_PHOTOS = False
-    """Whether phase 2 looks at the master crops."""
+    """A way to make morphs. A subclass must define `build`, and overrides whatever else differs from the defaults."""
 
-    recipe: Recipe
-    view: View
+    settings: ClassVar[type] = NoSettings
+    """A frozen dataclass with a default and a docstring for each field. Its fields become flags: --METHOD.FIELD."""
+    version: ClassVar[int] = 1
+    """Raise it with any change that alters the method's morphs. Its runs and their latents then get new names."""
+    family: ClassVar[Family | None] = None
+    """The family of the generator that it needs."""
+    uses_outlines: ClassVar[bool] = False
+    """Whether it needs `Parts.find_outlines`."""
+    extra_networks: ClassVar[Mapping[str, ExtraNetwork]] = {}
+    """Other published networks that it needs, by their names in `raymorph weights`."""
+    is_baseline: ClassVar[bool] = False
+    """Whether it is the one method that detectors are commonly trained on. `detect` compares the others with it."""
 
     @abstractmethod
-    def invert(self, masters: Tensor) -> Inverted: ...
+    def build(self, recipe: Recipe, parts: Parts) -> Morpher:
+        """The morpher for one run."""
 
-    def morph(self, a: Inverted, b: Inverted, blend: Tensor | float = 0.5) -> Tensor:
-        """`blend` is the share of a, for all or for each."""
-        return self._morph(a, b, torch.as_tensor(blend).to(a.latents).expand(len(a.latents))[:, None])
+    def recipes(self, settings: Any, context: Context) -> list[Recipe]:
+        """The recipe of each run that the settings ask for. Values must be JSON's, and `generate` adds the blend."""
+        return [asdict(settings)]
 
-    @abstractmethod
-    def _morph(self, a: Inverted, b: Inverted, alpha: Tensor) -> Tensor:
-        """`alpha` is (N, 1)."""
+    def settings_for(self, recipe: Recipe) -> Any:
+        """The settings that give a stored recipe again."""
+        names = {setting.name for setting in fields(self.settings)}
+        return self.settings(**{name: value for name, value in recipe.items() if name in names})
 
-    def with_passes(self, passes: int) -> Self:
-        """With at most so many in each phase."""
-        return self.spending(min(passes, self.recipe.face_passes), min(passes, self.recipe.morph_passes))
+    def check_model(self, recipe: Recipe, generator: Generator, model_name: str) -> None:  # noqa: B027
+        """Raises a UserError if the recipe cannot be made with this model."""
 
-    def spending(self, face_passes: int, morph_passes: int) -> Self:
-        twin = copy.copy(self)
-        twin.recipe = replace(self.recipe, face_passes=face_passes, morph_passes=morph_passes)
-        return twin
+    def uses_systems(self, recipe: Recipe) -> bool:
+        """Whether it needs the FR systems that `--systems` names."""
+        return False
 
-    def warm_up(self, masters: Tensor) -> None:
-        """The first batch of a size chooses kernels and claims memory, and on a GPU records the whole search."""
-        method = self if masters.is_cuda else self.with_passes(2)
-        faces = replace(method.invert(masters), masters=masters)
-        method.morph(faces, faces)
+    def is_white_box(self, recipe: Recipe) -> bool:
+        """Whether those FR systems have a part in shaping the morphs."""
+        return self.uses_systems(recipe)
 
+    def phase_1_key(self, recipe: Recipe, hashes: WeightHashes) -> tuple[object, ...]:
+        """Everything that phase 1 depends on. Runs with equal keys share its results, whatever their methods."""
+        return type(self).__name__, recipe, *hashes
 
-def lerp(a: Tensor, b: Tensor, alpha: Tensor) -> Tensor:
-    """`alpha`, here and everywhere, is the weight of a."""
-    return alpha * a + (1 - alpha) * b
-
-
-def slerp(a: Tensor, b: Tensor, alpha: Tensor) -> Tensor:
-    """Along the great circle between flat latents (MorCode eq. 3); straight where they are parallel or opposed."""
-    u, v = (x / x.norm(dim=1, keepdim=True) for x in (a, b))
-    angle = 2 * torch.atan2((u - v).norm(dim=1, keepdim=True), (u + v).norm(dim=1, keepdim=True))
-    curved = ((alpha * angle).sin() * a + ((1 - alpha) * angle).sin() * b) / angle.sin()
-    return torch.where(angle.sin() > 1e-3, curved, lerp(a, b, alpha))
+    def passes(self, recipe: Recipe) -> Passes:
+        """What a face and a morph cost."""
+        return Passes()

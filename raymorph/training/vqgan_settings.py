@@ -3,45 +3,55 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from raymorph.settings import Count, Limits, Natural, Positive, Precision, Resources, Share, Weight, strict
+from raymorph.settings import Count, Limits, Natural, Positive, Precision, Share, Weight, strict
+from raymorph.training.settings import TrainingSettings
 
 
 @strict
 @dataclass(frozen=True, kw_only=True)
-class Vqgan(Resources):
+class Vqgan(TrainingSettings):
+    """The settings of `raymorph train --generator vqgan`."""
+
     name: str = "vqgan"
     """The model's name in the workspace."""
     size: Annotated[int, Limits(ge=32, le=1024, multiple_of=4)] = 256
-    """Side of the generated images in pixels. The latent has a quarter of it."""
+    """The side of the generated images in pixels. The latent's grid is a quarter as wide."""
     view: Literal["tight", "wide"] = "wide"
-    """`tight` is just what FR systems look at; `wide` is the whole master crop."""
+    """What the images show: `tight` is only the part that FR systems look at, `wide` the whole stored crop."""
     width: Annotated[int, Limits(ge=8)] = 256
-    """Channels of the networks at the latent's size."""
+    """The number of channels in the networks' widest layers."""
     blocks: Natural = 4
-    """Residual blocks in the encoder, and in the decoder."""
+    """The number of residual blocks in the encoder, and again in the decoder."""
     channels: Count = 3
-    """Numbers at each position of the latent."""
+    """The number of channels of the latent."""
     codes: Annotated[int, Limits(ge=2)] = 8192
-    """Entries in the codebook."""
+    """The number of entries in the codebook."""
     steps: Count = 100_000
+    """The length of the training in updates."""
     batch: Annotated[int, Limits(ge=4, multiple_of=4)] = 32
-    """Patches in a batch over all workers, a multiple of 4."""
+    """The number of patches in a batch, over all workers. It must be a multiple of 4."""
     patch: Annotated[int, Limits(ge=16, multiple_of=4)] = 128
-    """Side of the squares that it learns from."""
+    """The side in pixels of the square patches that it learns from."""
     adversarial: Weight = 0.003
-    """Weight of the patch critic's score beside the root mean squared pixel error. More is sharper but less true."""
+    """The weight of the critic's score beside the pixel error. More gives sharper but less faithful images."""
     adversarial_share: Share = 0.5
-    """The share of training, at its end, that has the critic."""
+    """The share of training, at its end, in which the critic takes part."""
     optimiser: Literal["adam", "muon"] = "muon"
+    """The optimiser of the encoder and decoder."""
     learning_rate: Positive = 5e-4
+    """The optimisers' learning rate."""
     beta1: Annotated[float, Limits(ge=0, lt=1)] = 0.9
     """Adam's momentum."""
     decay_share: Share = 0.6
     """The share of training, at its end, over which the learning rate falls to zero."""
     balance: bool = True
-    """Show small collections more often than their size would."""
+    """Show the photos of small collections more often than those of large ones."""
     precision: Precision = "auto"
-    """`auto` is mixed precision with bfloat16 where the hardware has it."""
+    """The number format. `auto` is mixed precision with bfloat16 where the hardware has it, else float32."""
     checkpoint_every: Count = 500
-    """Steps between checkpoints and sample grids."""
+    """The number of steps between checkpoints. Each also saves a grid of sample images."""
     seed: Natural = 0
+    """The seed of the first weights and of the batches."""
+
+    def steps_for(self, photos: int) -> int:
+        return self.steps

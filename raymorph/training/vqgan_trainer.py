@@ -1,6 +1,6 @@
 """One step of a VQGAN's training (Esser et al., 2021), on patches and with no pretrained network in the loss."""
 
-from dataclasses import fields
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -9,86 +9,119 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raymorph.compute.hardware import computing_in
-from raymorph.generators.snapshot import vqgan_bytes
 from raymorph.generators.vqgan import Shape, networks, patch_critic
 from raymorph.training.batches import Patches
-from raymorph.training.replicas import ALONE, Replicas
+from raymorph.training.losses import GROUP
 from raymorph.training.stream import Stream
 from raymorph.training.trainer import Trainer
 from raymorph.training.vqgan_settings import Vqgan
 
-COMMITMENT = 0.25
-MEMORY = 0.95  # of the codebook's running means
-UNUSED = 0.05  # of an even share, below which a code is moved
+COMMITMENT_WEIGHT = 0.25
+CODEBOOK_DECAY = 0.95
+"""The share of its running means that the codebook keeps at each step."""
+UNUSED_SHARE = 0.05
+"""A code that is chosen less often than this, as a share of an even part, counts as unused."""
 
 
 class VqganTrainer(Trainer):
+    """Trains the encoder and decoder by gradients, and the codebook by running means."""
+
     FAMILY = "VQGAN"
     settings: Vqgan
 
-    def __init__(self, settings: Vqgan, steps: int, device: torch.device, replicas: Replicas = ALONE) -> None:
-        self.shape = Shape(**{field.name: getattr(settings, field.name) for field in fields(Shape)})
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(settings.seed)
-            self.autoencoder, self.critic = networks(self.shape), patch_critic(settings.width)
-        self.encoder, self.decoder = self.autoencoder["encoder"], self.autoencoder["decoder"]
-        self.codebook: Any = self.autoencoder["codebook"]
-        super().__init__(settings, nn.ModuleDict({**self.autoencoder, "critic": self.critic}), steps, device, replicas)
+    @property
+    def shape(self) -> Shape:
+        settings = self.settings
+        return Shape(width=settings.width, blocks=settings.blocks, channels=settings.channels, codes=settings.codes)
+
+    @property
+    def codebook(self) -> Any:
+        return self.networks["codebook"]
+
+    def new_networks(self) -> nn.ModuleDict:
+        autoencoder = networks(self.shape)
+        return nn.ModuleDict({**autoencoder, "critic": patch_critic(self.settings.width)})
+
+    def architecture(self) -> dict[str, Any]:
+        return {"shape": asdict(self.shape), "size": self.settings.size}
 
     def batches(self, stream: Stream) -> Patches:
         return Patches(stream, self.settings, self.device, self.replicas)
 
     def step(self, number: int, batches: Patches) -> dict[str, float]:
-        images, watched = batches[number], {}
+        images = batches[number]
         with computing_in(self.dtype, self.device):
             latents = self.encoder(images)
         self._move_unused_codes(latents.detach(), number)
-        chosen = self.codebook.nearest(latents)
-        codes = self.codebook(latents, chosen)
+        code_indices = self.codebook.nearest(latents)
+        codes = self.codebook(latents, code_indices)
         with computing_in(self.dtype, self.device):
-            made = self.decoder(codes)
+            reconstructions = self.decoder(codes)
 
+        squared_errors = (reconstructions - images).square().mean((1, 2, 3))
+        losses = {"commitment": (latents - codes.detach()).square().mean(), "pixel": squared_errors.mean()}
         # As a root, the error weighs as much late in training as early.
-        error = (made - images).square().mean((1, 2, 3))
-        losses = {"commitment": (latents - codes.detach()).square().mean(), "pixel": error.mean()}
-        loss = (error + 1e-6).sqrt().mean() + COMMITMENT * losses["commitment"]
-        if self.settings.adversarial and number >= round(self.steps * (1 - self.settings.adversarial_share)):
-            real, fake = self._score(torch.cat([images, made.detach()])).chunk(2)
-            watched["critic"] = F.relu(1 - real).mean() + F.relu(1 + fake).mean()
-            self._update(watched["critic"], number, critic=True)
-            losses["adversarial"] = -self._score(made).mean()
+        loss = (squared_errors + 1e-6).sqrt().mean() + COMMITMENT_WEIGHT * losses["commitment"]
+        if self._has_critic(number):
+            critic_loss = self._train_critic(images, reconstructions.detach(), number)
+            losses["adversarial"] = -self._score(reconstructions).mean()
+            losses["critic"] = critic_loss
             loss = loss + self.settings.adversarial * losses["adversarial"]
-        self._update(loss, number, critic=False)
-        self._move_codes(latents.detach(), chosen)
-        return self._reported(losses | watched, number)
+        self.update_generator(loss, number)
+        self._move_codes(latents.detach(), code_indices)
+        return self.report(losses, number)
+
+    def _has_critic(self, number: int) -> bool:
+        first_step = round(self.steps * (1 - self.settings.adversarial_share))
+        return bool(self.settings.adversarial) and number >= first_step
+
+    def _train_critic(self, images: Tensor, reconstructions: Tensor, number: int) -> Tensor:
+        """Updates the critic, and returns its hinge loss."""
+        real_scores, fake_scores = self._score(torch.cat([images, reconstructions])).chunk(2)
+        loss = F.relu(1 - real_scores).mean() + F.relu(1 + fake_scores).mean()
+        self.update_critic(loss, number)
+        return loss
 
     def _score(self, images: Tensor) -> Tensor:
         with computing_in(self.dtype, self.device):
-            return self.critic(4 * images - 2).to(images.dtype)
+            return self.networks["critic"](4 * images - 2).to(images.dtype)
 
-    def _move_codes(self, latents: Tensor, chosen: Tensor) -> None:
-        """Each towards the mean of the positions that chose it, on any worker."""
-        book, points = self.codebook, F.pad(latents.movedim(1, -1).flatten(0, 2), (0, 1), value=1)
-        totals = points.new_zeros(len(book.codes), points.shape[1]).index_add_(0, chosen.flatten(), points)
-        totals = (1 - MEMORY) * self.replicas.mean(totals / len(points), self.settings.batch)
-        kept = MEMORY * book.shares[:, None]
-        book.codes.copy_((kept * book.codes + totals[:, :-1]) / (kept + totals[:, -1:]))
-        book.shares.copy_(kept[:, 0] + totals[:, -1])
+    def _move_codes(self, latents: Tensor, code_indices: Tensor) -> None:
+        """Moves each code towards the mean of the vectors that chose it, on any worker."""
+        codebook = self.codebook
+        # With a 1 after each vector, one sum gives both the total of a code's vectors and their number.
+        vectors = F.pad(_as_vectors(latents), (0, 1), value=1)
+        totals = vectors.new_zeros(len(codebook.codes), vectors.shape[1])
+        totals.index_add_(0, code_indices.flatten(), vectors)
+        totals = (1 - CODEBOOK_DECAY) * self.replicas.mean(totals / len(vectors), self.settings.batch)
+        new_sums, new_shares = totals[:, :-1], totals[:, -1:]
+        old_shares = CODEBOOK_DECAY * codebook.shares[:, None]
+        codebook.codes.copy_((old_shares * codebook.codes + new_sums) / (old_shares + new_shares))
+        codebook.shares.copy_((old_shares + new_shares)[:, 0])
 
     def _move_unused_codes(self, latents: Tensor, number: int) -> None:
-        """Each to a position in the batch's first group, which the first worker has however many there are."""
-        book, points = self.codebook, latents[:4].movedim(1, -1).flatten(0, 2)
+        """Moves each unused code next to a vector of the batch.
+
+        The vectors come from the batch's first group, which the first worker has however many workers there are.
+        """
+        codebook = self.codebook
+        code_count = len(codebook.codes)
+        vectors = _as_vectors(latents[:GROUP])
         random = np.random.default_rng([self.settings.seed, 3, number])
-        picks = points[torch.as_tensor(random.integers(len(points), size=len(book.codes)))]
-        picks = picks + 0.01 * points.std() * torch.as_tensor(random.standard_normal(picks.shape)).to(picks)
-        unused = book.shares < UNUSED / len(book.codes)
-        book.codes.copy_(torch.where(unused[:, None], self.replicas.first_tensor(picks), book.codes))
-        book.shares.copy_(torch.where(unused, 4 * UNUSED / len(book.codes), book.shares))
+        new_codes = vectors[torch.as_tensor(random.integers(len(vectors), size=code_count))]
+        noise = torch.as_tensor(random.standard_normal(new_codes.shape)).to(new_codes)
+        new_codes = self.replicas.first_tensor(new_codes + 0.01 * vectors.std() * noise)
+        is_unused = codebook.shares < UNUSED_SHARE / code_count
+        codebook.codes.copy_(torch.where(is_unused[:, None], new_codes, codebook.codes))
+        codebook.shares.copy_(torch.where(is_unused, 4 * UNUSED_SHARE / code_count, codebook.shares))
 
     def samples(self, images: Tensor) -> Tensor:
-        """Reconstructions, and each blended with the next."""
+        """A row of reconstructions, and a row in which each is blended with the next."""
         latents = self.encoder(images)
-        return self.decoder(self.codebook(torch.cat([latents, (latents + latents.roll(-1, 0)) / 2])))
+        blends = (latents + latents.roll(-1, 0)) / 2
+        return self.decoder(self.codebook(torch.cat([latents, blends])))
 
-    def snapshot(self, record: dict[str, Any]) -> bytes:
-        return vqgan_bytes(self.autoencoder, self.shape, self.settings.size, self.view, record)
+
+def _as_vectors(latents: Tensor) -> Tensor:
+    """Latents (N, C, H, W) as one vector for each position, (N·H·W, C)."""
+    return latents.movedim(1, -1).flatten(0, 2)

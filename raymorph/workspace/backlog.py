@@ -12,25 +12,32 @@ from raymorph.workspace.workspace import Workspace
 
 
 def plans_for(workspace: Workspace, run: Run, segments: Sequence[Segment]) -> list[Plan | None]:
+    """The run's stored plan for each segment, or None where it has none yet."""
     stored = {(plan.pair_set, plan.segment): plan for plan in plans(workspace, run.name)}
-    found = [stored.get((segment.name, segment.number)) for segment in segments]
-    for plan, segment in zip(found, segments, strict=True):
+    segment_plans = [stored.get((segment.name, segment.number)) for segment in segments]
+    for plan, segment in zip(segment_plans, segments, strict=True):
         if plan:
             plan.check_is_for(segment)
-    return found
+    return segment_plans
 
 
-def missing_pairs(workspace: Workspace, run: Run, segments: Sequence[Segment], failures: bool) -> dict[int, int]:
-    """The number of pairs still to be made, by the place of each segment that has some."""
-    finished, left = morphs.finished_shards(workspace, run.name), {}
-    for place, plan in enumerate(plans_for(workspace, run, segments)):
-        done = [shard for shard in plan.shards() if shard.name in finished] if plan else []
-        made = morphs.total(morphs.tallies(workspace, done)).morphs if failures else sum(map(len, done))
-        left[place] = segments[place].count - made
-    return {place: count for place, count in left.items() if count}
+def missing_pairs(workspace: Workspace, run: Run, segments: Sequence[Segment], retry_failures: bool) -> dict[int, int]:
+    """The number of pairs still to be morphed, by the index of each segment that has some."""
+    finished_names = morphs.finished_shards(workspace, run.name)
+    missing = {}
+    for index, plan in enumerate(plans_for(workspace, run, segments)):
+        finished = [shard for shard in plan.shards() if shard.name in finished_names] if plan else []
+        if retry_failures:
+            pairs_done = morphs.total(morphs.tallies(workspace, finished)).morphs
+        else:
+            pairs_done = sum(map(len, finished))
+        if pairs_done != segments[index].count:
+            missing[index] = segments[index].count - pairs_done
+    return missing
 
 
 def faces_of(workspace: Workspace, segments: Iterable[Segment]) -> list[Face]:
+    """The faces that the segments' pairs are made of."""
     ids: set[str] = set()
     for segment in segments:
         pairs = segment.read(workspace)

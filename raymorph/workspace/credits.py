@@ -3,19 +3,21 @@
 from collections.abc import Iterator
 
 from raymorph.faces.detection import DLIB_WEIGHTS
-from raymorph.generators.published import PUBLISHED
 from raymorph.morphing.methods import METHODS
 from raymorph.workspace.runs import Run
 
 
 def credits_of(run: Run) -> Iterator[tuple[str, str, str | None]]:
-    """Each model's name, its part in the run, and its terms if they are known."""
-    kind = METHODS[run.method]
-    if kind.warps:
+    """Each model's name, its role in the run, and its terms if they are known."""
+    method = METHODS[run.method]
+    if method.uses_outlines:
         yield "dlib", "Landmark predictor", DLIB_WEIGHTS.terms
-    if kind.perceptual:
-        yield "vgg16", "Perceptual loss", PUBLISHED["vgg16"][0].terms
-    if kind.family and run.training["subjects"]:
+    for name, network in method.extra_networks.items():
+        yield name, network.role, network.published.weights.terms
+    if method.family is None:
+        return
+    if run.training["subjects"]:
         yield run.model, "Generator", "Those of its training photos and FR systems"
-    elif kind.family:
-        yield run.model, "Generator", PUBLISHED[run.model][0].terms if run.model in PUBLISHED else None
+    else:
+        published = method.family.published.get(run.model)
+        yield run.model, "Generator", published.weights.terms if published else None

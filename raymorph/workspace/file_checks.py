@@ -5,19 +5,18 @@ from functools import partial
 
 from raymorph.errors import Damaged
 from raymorph.faces.labels import Face
-from raymorph.generators import snapshot
+from raymorph.families.snapshot import checkpoint_kinds, snapshot_kinds
 from raymorph.storage.contents import FileContents
 from raymorph.storage.hashing import file_sha256
 from raymorph.storage.paths import map_in_threads
 from raymorph.storage.tensor_files import unpack
-from raymorph.training import checkpoint
 from raymorph.workspace.inventory import TABLES, Entry
 from raymorph.workspace.models import CHECKPOINT_FILE, MODEL_FILE, TRAINING_FILE
 from raymorph.workspace.problems import Problem, damage
 from raymorph.workspace.records import fields_of, read_record
 from raymorph.workspace.workspace import Workspace
 
-TENSOR_FILES = {MODEL_FILE: snapshot.KINDS, CHECKPOINT_FILE: checkpoint.KINDS}
+TENSOR_FILES = {MODEL_FILE: snapshot_kinds(), CHECKPOINT_FILE: checkpoint_kinds()}
 
 
 def check_presence(
@@ -39,8 +38,9 @@ def check_presence(
 
 def check_contents(workspace: Workspace, stored: Sequence[str], entries: Mapping[str, Entry]) -> Iterator[Problem]:
     """Names each file outside the tables that is not as it was written."""
-    others = [file for file in stored if not file.startswith(TABLES)]
-    return filter(None, map_in_threads(partial(_check_file, workspace, entries), others))
+    files_outside_tables = [file for file in stored if not file.startswith(TABLES)]
+    problems = map_in_threads(partial(_check_file, workspace, entries), files_outside_tables)
+    return (problem for problem in problems if problem)
 
 
 def _check_file(workspace: Workspace, entries: Mapping[str, Entry], file: str) -> Problem | None:

@@ -19,50 +19,65 @@ from raymorph.workspace.workspace import Workspace
 
 @dataclass(frozen=True)
 class SourceFaces:
-    ids: np.ndarray
-    """Sorted. The labels and vectors follow their order."""
-    labels: pa.Table
-    vectors: list[np.ndarray]
-    """The latents, then the embeddings for each system."""
-    failed: Mapping[str, str]
-    """Why a face has none."""
+    """The results of phase 1 for the faces that a run morphs."""
 
-    def places(self, ids: Sequence[str]) -> np.ndarray:
+    ids: np.ndarray
+    """The faces' ids, sorted. The labels and vectors follow this order."""
+    labels: pa.Table
+    """The subject, split and part of each face."""
+    vectors: list[np.ndarray]
+    """The latents, then the embeddings for each FR system."""
+    failed: Mapping[str, str]
+    """For each face that could not be inverted, the reason. These faces are not among the `ids`."""
+
+    def indices(self, ids: Sequence[str]) -> np.ndarray:
+        """The rows of these faces."""
         return np.searchsorted(self.ids, np.array(ids, "S"))
 
     def labels_of(self, ids: Sequence[str]) -> list[dict[str, str]]:
-        return self.labels.take(self.places(ids)).to_pylist()
+        return self.labels.take(self.indices(ids)).to_pylist()
 
-    def stored(self, places: Sequence[int]) -> list[StoredFace]:
-        return [StoredFace(self.ids[place].decode(), self.labels["part"][place].as_py()) for place in places]
+    def stored_faces(self, indices: Sequence[int]) -> list[StoredFace]:
+        """Where the master crops of these rows are stored."""
+        return [StoredFace(self.ids[index].decode(), self.labels["part"][index].as_py()) for index in indices]
 
-    def problem(self, pair: tuple[str, str]) -> str | None:
-        reasons = (
-            f"the face {face} could not be inverted: {self.failed[face]}" for face in pair if face in self.failed
-        )
-        return next(reasons, None)
+    def why_not(self, pair: tuple[str, str]) -> str | None:
+        """Why a pair cannot be morphed, or None if it can."""
+        for face_id in pair:
+            if face_id in self.failed:
+                return f"the face {face_id} could not be inverted: {self.failed[face_id]}"
+        return None
 
 
 def read_sources(workspace: Workspace, key: str, faces: Sequence[Face], failed: Mapping[str, str]) -> SourceFaces:
+    """What `latents/` holds under `key` for the faces that have not failed."""
     faces = sorted((face for face in faces if face.face_id not in failed), key=lambda face: face.face_id)
-    names = ("subject", "split", "part")
-    labels = pa.table({name: pa.array([getattr(face, name) for face in faces], "string") for name in names})
+    label_names = ("subject", "split", "part")
+    labels = pa.table({name: pa.array([getattr(face, name) for face in faces], "string") for name in label_names})
     sources = SourceFaces(np.array([face.face_id for face in faces], "S"), labels, [], failed)
-    filled = np.zeros(len(faces), bool)
-    for part in workspace.tables("latents", ["face_id", "latent", "embeddings"], f"{key}-") if faces else ():
-        ids = part["face_id"].to_pylist()
-        places = sources.places(ids).clip(max=len(faces) - 1)
-        wanted = (sources.ids[places] == np.array(ids, "S")) & ~filled[places]
-        systems = range(len(part["embeddings"][0]))
-        columns = [matrix(part["latent"]), *(matrix(pc.list_element(part["embeddings"], i)) for i in systems)]
-        if not sources.vectors:
-            sources.vectors.extend(np.empty((len(faces), column.shape[1]), np.float32) for column in columns)
-        for vectors, column in zip(sources.vectors, columns, strict=True):
-            vectors[places[wanted]] = column[wanted]
-        filled[places[wanted]] = True
-    if not filled.all():
-        raise UserError(f"files vanished from {workspace.root / 'latents'}; run the command again")
+    if faces:
+        _fill_vectors(sources, workspace, key)
     return sources
+
+
+def _fill_vectors(sources: SourceFaces, workspace: Workspace, key: str) -> None:
+    """Reads part after part into arrays that are allocated once. A face that is stored twice gets its first row."""
+    face_count = len(sources.ids)
+    is_filled = np.zeros(face_count, bool)
+    for part in workspace.tables("latents", ["face_id", "latent", "embeddings"], f"{key}-"):
+        ids = part["face_id"].to_pylist()
+        indices = sources.indices(ids).clip(max=face_count - 1)
+        is_needed = (sources.ids[indices] == np.array(ids, "S")) & ~is_filled[indices]
+        system_count = len(part["embeddings"][0])
+        columns = [matrix(part["latent"])]
+        columns += [matrix(pc.list_element(part["embeddings"], system)) for system in range(system_count)]
+        if not sources.vectors:
+            sources.vectors.extend(np.empty((face_count, column.shape[1]), np.float32) for column in columns)
+        for vectors, column in zip(sources.vectors, columns, strict=True):
+            vectors[indices[is_needed]] = column[is_needed]
+        is_filled[indices[is_needed]] = True
+    if not is_filled.all():
+        raise UserError(f"files vanished from {workspace.root / 'latents'}; run the command again")
 
 
 def is_finite(row: Mapping[str, Any]) -> bool:

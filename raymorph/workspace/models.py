@@ -9,6 +9,11 @@ TRAINING_FILE = "training.json"
 
 
 def finished_models(workspace: Workspace) -> dict[str, StoragePath]:
+    """The snapshot of each model whose training has ended, by the model's name."""
     folder = workspace.root / "models"
-    paths = (name.partition("/") for name in list_files(folder, deep=True))
-    return {name: folder / name / file for name, _, file in paths if file == MODEL_FILE}
+    snapshots = {}
+    for path in list_files(folder, deep=True):
+        model_name, _, file_name = path.partition("/")
+        if file_name == MODEL_FILE:
+            snapshots[model_name] = folder / model_name / MODEL_FILE
+    return snapshots

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from raymorph.errors import Damaged, UserError
+from raymorph.morphing.methods import METHODS
 from raymorph.storage.files import json_bytes, put_once
 from raymorph.storage.hashing import digest
 from raymorph.storage.paths import StoragePath, list_files, map_in_threads
@@ -15,13 +16,16 @@ from raymorph.workspace.records import REPAIR, read_record
 from raymorph.workspace.tables import read_range
 from raymorph.workspace.workspace import Workspace
 
-IMPORTED = "another tool"  # in place of a model. No model can have that name.
-_ID_SALT = 0.5  # Stored ids have it.
+IMPORTED = "another tool"
+"""What an imported run has in place of a model's name. No model can have that name."""
+_ID_SALT = 0.5  # It means nothing, but the ids of stored morphs were hashed with it.
 _SHARD_NAME = re.compile(r"(?P<stem>.+-[0-9a-f]{10}-[0-9a-f]{10}-(\d{5}-)?)\d{6}")
 
 
 @dataclass(frozen=True)
 class Run:
+    """The morphs of one method, model and recipe. Its fields are what `run.json` holds."""
+
     name: str
     method: str
     model: str
@@ -30,27 +34,30 @@ class Run:
     size: int
     recipe: dict[str, Any]
     systems: list[dict[str, Any]]
-    """Those of the optimisation."""
+    """The FR systems that the method was given."""
     training: dict[str, Any]
+    """The FR `systems`, `subjects` and `faces` of its model's training."""
     version: int = 1
     """The version of its method's algorithm."""
 
     @property
     def optimised_against(self) -> list[dict[str, Any]]:
-        """None of the `systems` if they never saw a morph. morcode-plus asks them even with no passes."""
-        passes = [own for name, own in self.recipe.items() if name.endswith("_passes")]
-        return [] if passes and not any(passes) and self.method != "morcode-plus" else self.systems
+        """Those of its `systems` that had a part in shaping the morphs. For an import, that is all of them."""
+        method = METHODS.get(self.method)
+        if self.model == IMPORTED or method is None:
+            return self.systems
+        return self.systems if method.is_white_box(self.recipe) else []
 
     def described(self) -> dict[str, object]:
         """How it was made, for people to read."""
-        weighted = (one["name"] + f" × {one['weight']:g}" * (one["weight"] != 1) for one in self.optimised_against)
-        return {
-            "model": f"{self.model} ({self.size} px, {self.model_sha256[:10]})",
-            **({"version": self.version} if self.version > 1 else {}),
-            "trained with": ", ".join(system["name"] for system in self.training["systems"]) or "no FR system",
-            "optimised against": ", ".join(weighted) or "no FR system",
-            **{name: " to ".join(map(str, own)) if isinstance(own, list) else own for name, own in self.recipe.items()},
-        }
+        facts: dict[str, object] = {"model": f"{self.model} ({self.size} px, {self.model_sha256[:10]})"}
+        if self.version > 1:
+            facts["version"] = self.version
+        facts["trained with"] = ", ".join(system["name"] for system in self.training["systems"]) or "no FR system"
+        facts["optimised against"] = ", ".join(map(_name_with_weight, self.optimised_against)) or "no FR system"
+        for name, value in self.recipe.items():
+            facts[name] = " to ".join(map(str, value)) if isinstance(value, list) else value
+        return facts
 
     def store(self, workspace: Workspace) -> None:
         """Stores the run's record unless it is there."""
@@ -67,9 +74,13 @@ class Run:
             raise Damaged(f"{path} is no record of a run; {REPAIR}") from None
 
 
+def _name_with_weight(system: dict[str, Any]) -> str:
+    return system["name"] if system["weight"] == 1 else f"{system['name']} × {system['weight']:g}"
+
+
 @dataclass(frozen=True)
 class Shard:
-    """A range of a segment's pairs. Its morphs, failures and measurements are parts of its name."""
+    """A range of a segment's pairs. The parts with its morphs, failures and measurements bear its name."""
 
     name: str
     run: str
@@ -82,17 +93,21 @@ class Shard:
         return self.stop - self.start
 
     def planned(self, workspace: Workspace) -> dict[str, tuple[str, str]]:
-        """The two faces of each morph_id, in order."""
+        """The ids of the two faces of each morph, by its id and in order."""
         part = segment_part(workspace, self.pair_set, self.segment)
-        ends = read_range(part, ["face_a", "face_b"], self.start, self.stop).to_pydict().values()
-        return {digest(self.run, self.pair_set, a, b, _ID_SALT): (a, b) for a, b in zip(*ends, strict=True)}
+        columns = read_range(part, ["face_a", "face_b"], self.start, self.stop).to_pydict()
+        pairs = zip(columns["face_a"], columns["face_b"], strict=True)
+        return {digest(self.run, self.pair_set, a, b, _ID_SALT): (a, b) for a, b in pairs}
 
 
 @dataclass(frozen=True)
 class Plan:
+    """How one run cuts one segment of a pair set into shards. Its fields are what the plan's file holds."""
+
     run: str
     pair_set: str
     content: str
+    """The hash of the segment's pairs."""
     count: int
     shard_size: int
     segment: int = 0
@@ -113,11 +128,11 @@ class Plan:
 
     def shards(self) -> list[Shard]:
         stem = shard_stem(self.run, self.pair_set, self.segment)
-        ranges = ((start, min(start + self.shard_size, self.count)) for start in range(0, self.count, self.shard_size))
-        return [
-            Shard(f"{stem}{number:06d}", self.run, self.pair_set, self.segment, *rows)
-            for number, rows in enumerate(ranges)
-        ]
+        shards = []
+        for number, start in enumerate(range(0, self.count, self.shard_size)):
+            stop = min(start + self.shard_size, self.count)
+            shards.append(Shard(f"{stem}{number:06d}", self.run, self.pair_set, self.segment, start, stop))
+        return shards
 
 
 def plan_file(run: str, pair_set: str, segment: int) -> str:
@@ -139,7 +154,8 @@ def stem_of(shard_name: str) -> str | None:
 def unplanned_stems(shard_names: Iterable[str], known_plans: Iterable[Plan]) -> list[str]:
     """The stems of stored shards that have no plan. A plan is stored before its shards, so each means a lost one."""
     planned = {shard_stem(plan.run, plan.pair_set, plan.segment) for plan in known_plans}
-    return sorted({stem for name in shard_names if (stem := stem_of(name))} - planned)
+    stored = {stem_of(name) for name in shard_names}
+    return sorted(stem for stem in stored - planned if stem)
 
 
 def lacking_segments(run: Run, run_plans: Iterable[Plan], segments: Iterable[Segment]) -> list[Segment]:
@@ -159,16 +175,18 @@ def read_plan(path: StoragePath) -> Plan:
 
 
 def plan_files(workspace: Workspace, run: str | None = None) -> list[StoragePath]:
+    """The files of the plans of one run, or of all."""
     folder = workspace.root / "runs"
-    found = list_files(folder, f"{run}/" if run else "", deep=True)
-    return [folder / name for name in found if "/plan-" in name and name.endswith(".json")]
+    file_names = list_files(folder, f"{run}/" if run else "", deep=True)
+    return [folder / name for name in file_names if "/plan-" in name and name.endswith(".json")]
 
 
 def plans(workspace: Workspace, run: str | None = None) -> list[Plan]:
     """The plans of one run, or of all. It refuses to pass over a lost one."""
     inventory.require(workspace, f"runs/{run}/" if run else "runs/")
     shard_names = workspace.part_names("morphs", f"{run}-" if run else "")
-    found = list(map_in_threads(read_plan, plan_files(workspace, run)))
-    if stems := unplanned_stems(shard_names, found):
+    stored_plans = list(map_in_threads(read_plan, plan_files(workspace, run)))
+    stems = unplanned_stems(shard_names, stored_plans)
+    if stems:
         raise Damaged(f"the plan of morphs/{stems[0]}* is missing; run: raymorph verify {workspace.root} --repair")
-    return sorted(found, key=lambda plan: (plan.run, plan.pair_set, plan.segment))
+    return sorted(stored_plans, key=lambda plan: (plan.run, plan.pair_set, plan.segment))

@@ -6,7 +6,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,8 @@ from raymorph.storage.files import json_bytes, replace
 from raymorph.storage.hashing import digest
 from raymorph.storage.locks import lock_at
 from raymorph.storage.paths import Location, StoragePath, is_empty, list_files, map_in_threads, to_path
-from raymorph.workspace.records import REPAIR, read_record
+from raymorph.workspace.records import read_record
+from raymorph.workspace.stored_settings import settings_in, settings_record
 from raymorph.workspace.tables import read_table, read_where
 
 FORMAT = 3
@@ -30,26 +31,32 @@ INVENTORY_FILE = "inventory.parquet"
 
 @dataclass(frozen=True)
 class Workspace:
+    """An open workspace, and the ways to read its tables. It can be sent to a worker."""
+
     root: StoragePath
     preset: str
+    """The name of the preset that it began with."""
+    settings: Preset = field(repr=False)
+    """That preset's settings as they were then. They are the defaults of every stage in this workspace."""
     first_format: int = FORMAT
-    """The format it was created in. Its older parts are never rewritten."""
+    """The format that it was created in. Its older parts are never rewritten."""
 
     @classmethod
     def find(cls, location: Location) -> "Workspace | None":
-        marker = to_path(location) / MARKER
-        if not marker.is_file() and not _has_lost_its_marker(marker.parent):
+        """The workspace at a location, or None if there is none."""
+        root = to_path(location)
+        marker = root / MARKER
+        if not marker.is_file() and not _has_lost_its_marker(root):
             return None
         record = read_record(marker, {"format": int})
         if record["format"] > FORMAT:
             raise UserError(f"{location} was written by a newer raymorph; upgrade to open it")
-        if record.get("preset") not in list(PRESETS):
-            raise Damaged(f"{marker} is damaged (it names no preset); {REPAIR}")
-        return cls(marker.parent, record["preset"], record.get("first_format", record["format"]))
+        settings = settings_in(record, marker)
+        return cls(root, record["preset"], settings, record.get("first_format", record["format"]))
 
     @classmethod
     def open(cls, location: Location) -> "Workspace":
-        """A workspace that has faces."""
+        """The workspace at a location, which must have faces."""
         workspace = cls.find(location)
         if workspace is None or not workspace.was_prepared():
             raise UserError(f"{location} has no faces yet; first run: raymorph prepare PHOTOS {location}")
@@ -60,21 +67,18 @@ class Workspace:
     @classmethod
     def create(cls, location: Location, preset: str) -> "Workspace":
         """Opens the workspace, or makes it. Its preset is settled once it has faces."""
-        root, found = to_path(location), cls.find(location)
-        if found and found.was_prepared():
-            if found.preset != preset:
-                raise UserError(f"{location} has the {found.preset} preset; leave out --preset or use a new workspace")
-            return found
-        if not found and not (is_empty(root) or (root / MARKER).is_file()):
+        existing = cls.find(location)
+        if existing and existing.was_prepared():
+            if existing.preset != preset:
+                advice = "leave out --preset or use a new workspace"
+                raise UserError(f"{location} has the {existing.preset} preset; {advice}")
+            return existing
+        root = to_path(location)
+        if not existing and not (is_empty(root) or (root / MARKER).is_file()):
             raise UserError(f"{location} is in use and is no workspace; name a new or empty folder")
-        workspace = cls(root, preset, found.first_format if found else FORMAT)
+        workspace = cls(root, preset, PRESETS[preset], existing.first_format if existing else FORMAT)
         workspace.mark()
         return workspace
-
-    @property
-    def settings(self) -> Preset:
-        """The default settings of every stage in this workspace."""
-        return PRESETS[self.preset]
 
     def was_prepared(self) -> bool:
         """Whether it has faces, or has had some."""
@@ -85,85 +89,95 @@ class Workspace:
         return read_record(self.root / MARKER, {"format": int})["format"] == FORMAT
 
     def mark(self) -> None:
-        """Records today's format, which older releases refuse."""
-        record = {"format": FORMAT, "first_format": self.first_format, "preset": self.preset}
+        """Writes `workspace.json` with the settings and today's format, which older releases refuse."""
+        record = {
+            "format": FORMAT,
+            "first_format": self.first_format,
+            "preset": self.preset,
+            "settings": settings_record(self.settings),
+        }
         replace(self.root / MARKER, json_bytes(record))
 
     @contextmanager
     def exclusive(self, work: str, wait: bool = False, quiet: bool = False) -> Iterator[Callable[[], None]]:
-        """Keeps two commands from doing the same work at once. It gives a check that the lock is still held."""
-        lock, other = lock_at(self.root / ".locks" / digest(work)), f"another command is already {work} in {self.root}"
+        """Keeps two commands from doing the same work at once. It yields a check that the lock is still held."""
+        lock = lock_at(self.root / ".locks" / digest(work))
+        conflict = f"another command is already {work} in {self.root}"
 
-        def busy() -> None:
+        def when_busy() -> None:
             if not wait:
-                raise UserError(f"{other}; wait for it to end")
+                raise UserError(f"{conflict}; wait for it to end")
             if not quiet:
-                print(f"Waiting: {other}.", file=sys.stderr)
+                print(f"Waiting: {conflict}.", file=sys.stderr)
 
-        def check() -> None:
+        def check_lock() -> None:
             if not lock.is_held():
-                raise UserError(f"{other}, having found this one silent; wait for it to end")
+                raise UserError(f"{conflict}, having found this one silent; wait for it to end")
 
-        lock.acquire(busy)
+        lock.acquire(when_busy)
         try:
-            yield check
+            yield check_lock
         finally:
             lock.release()
 
     @contextmanager
     def visibility_check(self) -> Iterator[Callable[[], None]]:
-        """Gives a check for workers. On a node that lacks a local workspace, they would write to the wrong disk."""
-        if not isinstance(self.root, Path):
+        """Yields a check that a worker can see this workspace. One that cannot would write to its own node's disk."""
+        root = self.root
+        if not isinstance(root, Path):
             yield lambda: None
             return
-        root = self.root
         is_writable = os.access(root, os.W_OK)
-        sign = root / ".locks" / uuid.uuid4().hex if is_writable else root / MARKER
+        file_to_see = root / ".locks" / uuid.uuid4().hex if is_writable else root / MARKER
 
-        def check() -> None:
-            if not sign.is_file():
+        def check_visible() -> None:
+            if not file_to_see.is_file():
                 raise UserError(f"a node of the cluster cannot see {root}; put the workspace on S3 or a shared disk")
 
         if not is_writable:
-            yield check
+            yield check_visible
             return
-        replace(sign, b"")
+        replace(file_to_see, b"")
         try:
-            yield check
+            yield check_visible
         finally:
-            sign.unlink()
+            file_to_see.unlink()
 
     def collection_file(self, name: str) -> StoragePath:
         return self.root / "collections" / f"{digest(name)}.json"
 
     def collection(self, name: str) -> dict[str, Any]:
-        """The settings that it was prepared with."""
+        """The settings that a collection was prepared with."""
         return read_record(self.collection_file(name))
 
     def part(self, table: str, name: str) -> StoragePath:
+        """The file of one part of a table."""
         return self.root / table / f"{name}.parquet"
 
     def part_names(self, table: str, prefix: str = "") -> list[str]:
-        return [
-            name.removesuffix(".parquet") for name in list_files(self.root / table, prefix) if name.endswith(".parquet")
-        ]
+        """The sorted names of a table's parts that begin with the prefix."""
+        file_names = list_files(self.root / table, prefix)
+        return [name.removesuffix(".parquet") for name in file_names if name.endswith(".parquet")]
 
     def parts(self, table: str, prefix: str = "") -> list[StoragePath]:
+        """The files of those parts."""
         return [self.part(table, name) for name in self.part_names(table, prefix)]
 
     def tables(self, table: str, columns: Sequence[str] | None = None, prefix: str = "") -> Iterator[pa.Table]:
+        """The contents of those parts, a few of which are in memory at a time."""
         return map_in_threads(partial(read_table, columns=columns), self.parts(table, prefix))
 
     def rows(self, table: str, columns: Sequence[str] | None = None, prefix: str = "") -> Iterator[dict[str, Any]]:
+        """The rows of those parts."""
         for part in self.tables(table, columns, prefix):
             yield from part.to_pylist()
 
     def faces(self) -> list[Face]:
         """Every face. If one that `splits/` names is missing, no stage may go on as if it had never been there."""
         faces = self.stored_faces()
-        present = {face.face_id for face in faces}
+        present_ids = {face.face_id for face in faces}
         for row in self.rows("splits", ["collection", "face_ids"]):
-            if not present.issuperset(row["face_ids"]):
+            if not present_ids.issuperset(row["face_ids"]):
                 raise Damaged(
                     f'faces of "{row["collection"]}" are missing from {self.root / "faces"}; '
                     "run your raymorph prepare command again, or see raymorph verify"
@@ -172,60 +186,72 @@ class Workspace:
 
     def stored_faces(self) -> list[Face]:
         """The faces that are there, in an order that does not depend on how they were added."""
-        faces = [face for some in map_in_threads(self.faces_in, self.part_names("faces")) for face in some]
+        faces_by_part = map_in_threads(self.faces_in, self.part_names("faces"))
+        faces = [face for part_faces in faces_by_part for face in part_faces]
         return sorted(faces, key=lambda face: (face.collection, face.source))
 
     def faces_in(self, part: str) -> list[Face]:
-        columns = read_table(self.part("faces", part), Face._fields[:-1]).to_pydict()
+        """The faces in one part of `faces/`."""
+        stored_fields = [name for name in Face._fields if name != "part"]
+        columns = read_table(self.part("faces", part), stored_fields).to_pydict()
         for name in ("collection", "subject", "split", "role"):  # Equal strings are held once.
             columns[name] = map(sys.intern, columns[name])
         return [Face._make((*row, part)) for row in zip(*columns.values(), strict=True)]
 
     def faces_by_id(self, ids: Sequence[str], faces: Sequence[Face] | None = None) -> list[Face]:
-        """`faces` saves reading them all again."""
-        known = {face.face_id: face for face in faces or self.faces()}
-        if missing := set(ids) - known.keys():
+        """The faces with these ids. A caller that has all the `faces` already saves reading them again."""
+        face_of_id = {face.face_id: face for face in faces or self.faces()}
+        missing = set(ids) - face_of_id.keys()
+        if missing:
             raise UserError(f"{len(missing)} faces are missing from {self.root / 'faces'}; prepare their photos again")
-        return [known[face_id] for face_id in ids]
+        return [face_of_id[face_id] for face_id in ids]
 
     def images(self, faces: Sequence[Face | StoredFace]) -> list[bytes]:
-        """Their master crops as PNG files."""
-        wanted = defaultdict(list)
+        """The faces' master crops, as PNG files."""
+        ids_by_part = defaultdict(list)
         for face in faces:
-            wanted[face.part].append(face.face_id)
+            ids_by_part[face.part].append(face.face_id)
 
-        def read(part: str) -> list[dict[str, Any]]:
-            return read_where(self.part("faces", part), ["face_id", "image"], "face_id", wanted[part]).to_pylist()
+        def read_rows(part: str) -> list[dict[str, Any]]:
+            return read_where(self.part("faces", part), ["face_id", "image"], "face_id", ids_by_part[part]).to_pylist()
 
-        found = {row["face_id"]: row["image"] for rows in map_in_threads(read, wanted) for row in rows}
-        return [found[face.face_id] for face in faces]
+        image_of_id = {row["face_id"]: row["image"] for rows in map_in_threads(read_rows, ids_by_part) for row in rows}
+        return [image_of_id[face.face_id] for face in faces]
 
     def lacking(self, table: str, key: str, faces: Sequence[Face]) -> list[Face]:
-        """Those of the faces that a per-face table has no row for under `key`, neighbours in storage together."""
-        have = {face_id for part in self.tables(table, ["face_id"], f"{key}-") for face_id in part[0].to_pylist()}
-        return sorted({face for face in faces if face.face_id not in have}, key=lambda face: (face.part, face.face_id))
+        """Those of the faces that a per-face table has no row for under `key`, in the order of their storage."""
+        stored_ids: set[str] = set()
+        for part in self.tables(table, ["face_id"], f"{key}-"):
+            stored_ids.update(part["face_id"].to_pylist())
+        lacking = {face for face in faces if face.face_id not in stored_ids}
+        return sorted(lacking, key=lambda face: (face.part, face.face_id))
 
     def per_face_part(self, table: str, key: str, faces: Sequence[Face]) -> StoragePath:
+        """The file in which a per-face table keeps the rows of exactly these faces under `key`."""
         return self.part(table, f"{key}-{digest([face.face_id for face in faces])}")
 
 
 def _has_lost_its_marker(root: StoragePath) -> bool:
-    has_tables = any(name.endswith(".parquet") for name in list_files(root / "faces")) and bool(
-        list_files(root / "collections")
-    )
-    return has_tables or (root / INVENTORY_FILE).is_file()
+    has_faces = any(name.endswith(".parquet") for name in list_files(root / "faces"))
+    if has_faces and list_files(root / "collections"):
+        return True
+    return (root / INVENTORY_FILE).is_file()
 
 
 def default_settings(location: Location, preset: str | None = None) -> tuple[str, Preset]:
-    """The name of the preset that a command uses, and the settings that it starts from."""
-    name = preset or preset_of(location)
+    """The name of the preset that a command uses, and the settings that it starts from.
+
+    They are the workspace's own, unless there is no workspace yet or another preset is asked for.
+    """
+    try:
+        workspace = Workspace.find(location)
+    except Damaged:  # The stage names the damage, and verify must be able to start.
+        workspace = None
+    if workspace and preset in (None, workspace.preset):
+        return workspace.preset, workspace.settings
+    name = preset or DEFAULT_PRESET
     return name, PRESETS[name]
 
 
 def preset_of(location: Location) -> str:
-    """The preset that the workspace remembers, or the one that a new workspace would get."""
-    try:
-        workspace = Workspace.find(location)
-    except Damaged:  # The stage names the damage, and verify must be able to start.
-        return DEFAULT_PRESET
-    return workspace.preset if workspace else DEFAULT_PRESET
+    return default_settings(location)[0]

@@ -1,135 +1,132 @@
 """generate: pairs become rows of `morphs/` or `failures/`, each exactly once."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 from raymorph.errors import UserError
-from raymorph.faces.labels import Face
-from raymorph.morphing.methods import default_batch, one_each
+from raymorph.morphing.choice import unused_flags
 from raymorph.morphing.settings import Generate
-from raymorph.stages.cluster import cluster, shared_cluster
-from raymorph.stages.cluster.pool import gpu_share
-from raymorph.stages.cluster.shards import chunks, run_shards, shard_size
+from raymorph.stages.cluster import shared_cluster
+from raymorph.stages.cluster.shards import run_shards
 from raymorph.stages.generate.dry_run import estimate
-from raymorph.stages.generate.setup import latents_key, set_up
-from raymorph.stages.generate.workers import Inverter, MethodSetup, Morpher
-from raymorph.stages.progress import Outcome, counted
+from raymorph.stages.generate.inversion import inverted_sources
+from raymorph.stages.generate.naming import set_up
+from raymorph.stages.generate.setup import MethodSetup
+from raymorph.stages.generate.shard_sizes import shard_size_for, with_gpu_share
+from raymorph.stages.generate.workers import MorphWorker
+from raymorph.stages.progress import Outcome, counted, note
 from raymorph.storage.paths import Location
 from raymorph.validation import check_settings
 from raymorph.workspace import inventory, morphs
 from raymorph.workspace.backlog import faces_of, missing_pairs, plans_for
-from raymorph.workspace.latents import SourceFaces, discard_diverged, read_sources
 from raymorph.workspace.pair_sets import Segment, chosen_pair_sets
-from raymorph.workspace.runs import Plan, Run
+from raymorph.workspace.runs import Plan, Run, Shard
 from raymorph.workspace.upgrade import upgrade
 from raymorph.workspace.workspace import Workspace
 
-SHARD_PASSES = {False: 25_000, True: 1_000_000}  # a few minutes' work at 128 px for a CPU, and for a GPU
-SHARD_BYTES = 200e6
-SHARD_ROWS = 4096
-
 
 def generate(location: Location, settings: Generate | None = None) -> Outcome:
-    """Each method is a run of its own. All are checked before the first begins."""
+    """Makes the morphs that are missing, in a run for each method. All runs are checked before the first begins."""
     workspace = Workspace.open(location)
     settings = check_settings(settings or workspace.settings.generate)
     segments = [segment for pair_set in chosen_pair_sets(workspace, settings.pairs) for segment in pair_set.segments]
+    for flag in unused_flags(settings):
+        note(f"None of the chosen methods has the setting {flag}, so it changes nothing.")
+
+    summaries = []
+    tallies = {}
     with shared_cluster():
-        runs = {run.name: (setup, run) for setup, run in (set_up(workspace, one) for one in one_each(settings))}
+        runs = set_up(workspace, settings)
         if settings.dry_run:
-            estimates = [estimate(setup, run, segments, settings) for setup, run in runs.values()]
+            estimates = [estimate(setup, run, segments, settings) for setup, run in runs]
             return Outcome("\n".join(estimates) + " Nothing was stored.", "the same command without --dry-run")
-        made = [_make(setup, run, segments, settings, location) for setup, run in runs.values()]
-    for name, (tally, _) in zip(runs, made, strict=True):
+        for setup, run in runs:
+            was_complete = _complete_run(setup, run, segments, settings)
+            tallies[run.name] = _tally(workspace, run, segments)
+            summaries.append(_summary(run, tallies[run.name], was_complete, location))
+    for name, tally in tallies.items():
         if not tally.morphs:
             raise UserError(f"all {tally.failures:,} morphs of {name} failed ({tally.reason}); check its model")
-    return Outcome("\n".join(summary for _, summary in made), f"raymorph evaluate {location}")
+    return Outcome("\n".join(summaries), f"raymorph evaluate {location}")
 
 
-def _make(
-    setup: MethodSetup, run: Run, segments: Sequence[Segment], settings: Generate, location: Location
-) -> tuple[morphs.Tally, str]:
+def _complete_run(setup: MethodSetup, run: Run, segments: Sequence[Segment], settings: Generate) -> bool:
+    """Makes what the run lacks, and returns whether it lacked nothing."""
     workspace = setup.workspace
-    idle = not missing_pairs(workspace, run, segments, settings.retry_failures)
-    if not idle:
+    was_complete = not missing_pairs(workspace, run, segments, settings.retry_failures)
+    if not was_complete:
         with workspace.exclusive(f"generating {run.name}", wait=True):
-            _complete(setup, run, segments, settings)
-    run.store(workspace)  # It may have been lost.
+            _make_missing(setup, run, segments, settings)
+    run.store(workspace)  # Its record may have been lost.
     inventory.add_new_files(workspace)
-    shards = [shard for plan in plans_for(workspace, run, segments) if plan for shard in plan.shards()]
-    tally = morphs.total(morphs.tallies(workspace, shards))
-    why = f" (such as: {tally.reason}; --retry-failures tries them again)" if tally.failures else ""
-    return tally, (
-        f"The run {run.name} has {counted(tally.morphs, 'morph')} in {location}/morphs and "
-        f"{counted(tally.failures, 'failure')}{why}{' (nothing was missing)' if idle else ''}."
-    )
+    return was_complete
 
 
-def _complete(setup: MethodSetup, run: Run, segments: Sequence[Segment], settings: Generate) -> None:
-    workspace, stored = setup.workspace, plans_for(setup.workspace, run, segments)
+def _make_missing(setup: MethodSetup, run: Run, segments: Sequence[Segment], settings: Generate) -> None:
+    workspace = setup.workspace
+    stored_plans = plans_for(workspace, run, segments)
     upgrade(workspace)
     run.store(workspace)
-    by_segment = [
-        (segment, (plan or _new_plan(setup, run, segment, settings)).shards())
-        for segment, plan in zip(segments, stored, strict=True)
-    ]
-    shards = [shard for _, own in by_segment for shard in own]
-    # In this order, a shard that another driver finishes in between is not taken for a lost one.
-    settled, made = (set(workspace.part_names(table, run.name)) for table in ("failures", "morphs"))
-    for shard in shards:
-        if shard.name in made and shard.name not in settled:
-            morphs.settle_failures(workspace, shard)
-    absent, retried = {shard.name for shard in shards} - made, set()
-    if settings.retry_failures:
-        present = [shard for shard in shards if shard.name in made]
-        tallies = zip(present, morphs.tallies(workspace, present), strict=True)
-        retried = {shard.name for shard, tally in tallies if tally.failures}
-    if not (wanted := absent | retried):
+    shards = []
+    for segment, plan in zip(segments, stored_plans, strict=True):
+        shards += (plan or _new_plan(setup, run, segment, settings)).shards()
+    unfinished, retried = _clear_unfinished(workspace, run, shards, settings.retry_failures)
+    if not unfinished:
         return
-    inventory.strike_off(workspace, [f"failures/{name}.parquet" for name in retried])
-    morphs.forget(workspace, absent & settled, ["failures"])
-    morphs.forget(workspace, wanted, ["detections", "morph_embeddings"])
 
-    with cluster():
-        settings = replace(settings, gpus_per_worker=gpu_share(settings, setup.size))  # Lost GPUs are awaited.
-        faces = faces_of(workspace, (segment for segment, own in by_segment if any(s.name in wanted for s in own)))
-        sources = inverted_sources(setup, run, faces, settings)
-        del faces
-        todo = [shard for shard in shards if shard.name in wanted]
-        done = sum(map(len, shards)) - sum(map(len, todo))
-        worker = partial(Morpher, setup, sources, frozenset(retried))
-        run_shards(workspace, worker, todo, settings, f"Morphing ({run.method})", "morph", done)
-
-
-def _shard_size(setup: MethodSetup, count: int, passes: int, settings: Generate) -> int:
-    work, side = max(passes, 1) * max(1, (setup.size / 128) ** 2), max(setup.size, setup.master_size)
-    with cluster():
-        settings = replace(settings, gpus_per_worker=gpu_share(settings, setup.size))
-    on_gpu = bool(settings.gpus_per_worker)
-    most = min(math.ceil(SHARD_PASSES[on_gpu] / work), math.ceil(SHARD_BYTES / (3 * side**2)), SHARD_ROWS)
-    return shard_size(count, settings, most, multiple=min(setup.batch or default_batch(on_gpu, setup.size), most))
+    settings = with_gpu_share(settings, setup)
+    open_segments = {(shard.pair_set, shard.segment) for shard in unfinished}
+    faces = faces_of(workspace, (segment for segment in segments if (segment.name, segment.number) in open_segments))
+    sources = inverted_sources(setup, run, faces, settings)
+    del faces  # There may be millions, and phase 2 is long.
+    make_worker = partial(MorphWorker, setup, sources, retried)
+    pairs_done = sum(map(len, shards)) - sum(map(len, unfinished))
+    run_shards(workspace, make_worker, unfinished, settings, f"Morphing ({run.method})", "morph", pairs_done)
 
 
 def _new_plan(setup: MethodSetup, run: Run, segment: Segment, settings: Generate) -> Plan:
-    size = settings.shard_size or _shard_size(setup, segment.count, setup.recipe.morph_passes, settings)
+    size = settings.shard_size or shard_size_for(setup, segment.count, setup.passes.per_morph, settings)
     return Plan(run.name, segment.name, segment.content, segment.count, size, segment.number).settle(setup.workspace)
 
 
-def inverted_sources(setup: MethodSetup, run: Run, faces: Sequence[Face], settings: Generate) -> SourceFaces:
-    return read_sources(setup.workspace, latents_key(run), faces, _invert(setup, run, faces, settings))
+def _clear_unfinished(
+    workspace: Workspace, run: Run, shards: list[Shard], retry_failures: bool
+) -> tuple[list[Shard], frozenset[str]]:
+    """Finds the shards that need work, and removes what is stored about them that the work will make untrue.
+
+    Returns those shards, and the names of those among them that are stored but have failures to try again.
+    """
+    # Listed in this order, a shard that another driver finishes in between is not taken for a lost one.
+    with_failures_part = set(workspace.part_names("failures", run.name))
+    with_morphs_part = set(workspace.part_names("morphs", run.name))
+    stored = [shard for shard in shards if shard.name in with_morphs_part]
+    absent = {shard.name for shard in shards} - with_morphs_part
+    for shard in stored:
+        if shard.name not in with_failures_part:
+            morphs.settle_failures(workspace, shard)
+
+    retried = set()
+    if retry_failures:
+        tallies = morphs.tallies(workspace, stored)
+        retried = {shard.name for shard, tally in zip(stored, tallies, strict=True) if tally.failures}
+    unfinished = absent | retried
+    if unfinished:
+        inventory.strike_off(workspace, [f"failures/{name}.parquet" for name in retried])
+        morphs.forget(workspace, absent & with_failures_part, ["failures"])
+        morphs.forget(workspace, unfinished, ["detections", "morph_embeddings"])
+    return [shard for shard in shards if shard.name in unfinished], frozenset(retried)
 
 
-def _invert(setup: MethodSetup, run: Run, faces: Sequence[Face], settings: Generate) -> dict[str, str]:
-    """Phase 1 for the faces that lack it. Returns why each that could not be inverted failed."""
-    workspace, key = setup.workspace, latents_key(run)
-    with workspace.exclusive(f"inverting faces for {key}", wait=True):
-        if settings.retry_failures:
-            discard_diverged(workspace, key)
-        if not (todo := workspace.lacking("latents", key, faces)):
-            return {}
-        shards = chunks(todo, _shard_size(setup, len(todo), setup.recipe.face_passes, settings))
-        worker, done = partial(Inverter, setup, key), len(faces) - len(todo)
-        failed = run_shards(workspace, worker, shards, settings, f"Reading faces ({run.method})", "face", done)
-    return {face_id: reason for some in failed for face_id, reason in some.items()}
+def _tally(workspace: Workspace, run: Run, segments: Sequence[Segment]) -> morphs.Tally:
+    shards = [shard for plan in plans_for(workspace, run, segments) if plan for shard in plan.shards()]
+    return morphs.total(morphs.tallies(workspace, shards))
+
+
+def _summary(run: Run, tally: morphs.Tally, was_complete: bool, location: Location) -> str:
+    summary = f"The run {run.name} has {counted(tally.morphs, 'morph')} in {location}/morphs"
+    summary += f" and {counted(tally.failures, 'failure')}"
+    if tally.failures:
+        summary += f" (such as: {tally.reason}; --retry-failures tries them again)"
+    if was_complete:
+        summary += " (nothing was missing)"
+    return f"{summary}."

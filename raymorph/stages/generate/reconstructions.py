@@ -3,62 +3,86 @@
 from collections.abc import Sequence
 from functools import partial
 
+from torch import Tensor
+
 from raymorph.errors import UserError
 from raymorph.faces.labels import Face
 from raymorph.settings import Resources
 from raymorph.stages.cluster import cluster
 from raymorph.stages.cluster.attempts import Attempt, Failed
 from raymorph.stages.cluster.shards import chunks, run_shards, shard_size
-from raymorph.stages.generate import inverted_sources
-from raymorph.stages.generate.setup import set_up_again
-from raymorph.stages.generate.workers import PhaseTwo
+from raymorph.stages.generate.inversion import inverted_sources
+from raymorph.stages.generate.naming import set_up_again
+from raymorph.stages.generate.setup import MethodSetup
+from raymorph.stages.generate.workers import PhaseTwoWorker
 from raymorph.stages.progress import note
 from raymorph.storage import png
 from raymorph.storage.files import put_once
+from raymorph.workspace.latents import SourceFaces
 from raymorph.workspace.runs import IMPORTED, Run
 from raymorph.workspace.tables import RECONSTRUCTIONS, parquet_bytes
 from raymorph.workspace.workspace import Workspace
 
 NOTICE = "Synthetic reconstruction of one face. Not a photograph."
+MOST_FACES_IN_A_SHARD = 64
 
 
-class Reconstructor(PhaseTwo):
-    def __call__(self, run: str, faces: Sequence[Face], attempt: Attempt) -> None:
-        places, workspace = self.sources.places([face.face_id for face in faces]), self.setup.workspace
-        self.hold_photos(set(places.tolist()))
+class ReconstructionWorker(PhaseTwoWorker):
+    """Morphs each face of a shard with itself, and stores the pictures in `reconstructions/`."""
 
-        def rebuild(items: list[int]) -> list[bytes | Failed]:
-            images = self.method.morph(own := self.inverted(places[items]), own).cpu()
-            return [
-                png.encode(png.picture(image), Description=NOTICE) if image.isfinite().all() else Failed("it diverged")
-                for image in images
-            ]
+    def __init__(self, setup: MethodSetup, sources: SourceFaces, run_name: str) -> None:
+        super().__init__(setup, sources)
+        self.run_name = run_name
 
-        made = zip(faces, self.batcher.run(len(faces), attempt, rebuild), strict=True)
-        rows = [{"face_id": f.face_id, "run": run, "image": image} for f, image in made if isinstance(image, bytes)]
-        put_once(workspace.per_face_part("reconstructions", run, faces), parquet_bytes(RECONSTRUCTIONS, rows))
+    def __call__(self, faces: Sequence[Face], attempt: Attempt) -> None:
+        face_indices = self.sources.indices([face.face_id for face in faces])
+        self.hold_photos(set(face_indices.tolist()))
+
+        def reconstruct_batch(batch: list[int]) -> list[bytes | Failed]:
+            inverted = self.inverted_faces(face_indices[batch])
+            return [_encode(image) for image in self.morpher.morph(inverted, inverted).cpu()]
+
+        images = self.batcher.run(len(faces), attempt, reconstruct_batch)
+        rows = [
+            {"face_id": face.face_id, "run": self.run_name, "image": image}
+            for face, image in zip(faces, images, strict=True)
+            if not isinstance(image, Failed)
+        ]
+        part = self.setup.workspace.per_face_part("reconstructions", self.run_name, faces)
+        put_once(part, parquet_bytes(RECONSTRUCTIONS, rows))
+
+
+def _encode(image: Tensor) -> bytes | Failed:
+    if not image.isfinite().all():
+        return Failed("it diverged")
+    return png.encode(png.picture(image), Description=NOTICE)
 
 
 def reconstruct(workspace: Workspace, run: Run, faces: Sequence[Face], resources: Resources) -> dict[str, str]:
-    """Makes those that are missing. Returns the part that holds each, by face id."""
-    if run.model != IMPORTED and (todo := workspace.lacking("reconstructions", run.name, faces)):
-        try:
-            settings, setup = set_up_again(workspace, run, resources)
-        except UserError as error:
-            note(f"No reconstructions: {error}")
-        else:
-            with cluster():
-                sources = inverted_sources(setup, run, todo, settings)
-                if todo := [face for face in todo if face.face_id not in sources.failed]:
-                    shards = chunks(todo, shard_size(len(todo), settings, most=64))
-                    run_shards(
-                        workspace,
-                        lambda: partial(Reconstructor(setup, sources), run.name),
-                        shards,
-                        settings,
-                        f"Reconstructing ({run.method})",
-                        "face",
-                    )
-    parts = workspace.part_names("reconstructions", f"{run.name}-")
-    tables = zip(parts, workspace.tables("reconstructions", ["face_id"], f"{run.name}-"), strict=True)
-    return {face_id: part for part, table in tables for face_id in table[0].to_pylist()}
+    """Makes the run's missing reconstructions of these faces. Returns the part that holds each, by its face's id."""
+    if run.model != IMPORTED:
+        _make_missing(workspace, run, faces, resources)
+    part_names = workspace.part_names("reconstructions", f"{run.name}-")
+    tables = workspace.tables("reconstructions", ["face_id"], f"{run.name}-")
+    part_of_face: dict[str, str] = {}
+    for part_name, table in zip(part_names, tables, strict=True):
+        part_of_face |= dict.fromkeys(table["face_id"].to_pylist(), part_name)
+    return part_of_face
+
+
+def _make_missing(workspace: Workspace, run: Run, faces: Sequence[Face], resources: Resources) -> None:
+    missing = workspace.lacking("reconstructions", run.name, faces)
+    if not missing:
+        return
+    try:
+        settings, setup = set_up_again(workspace, run, resources)
+    except UserError as error:
+        note(f"No reconstructions: {error}")
+        return
+    with cluster():
+        sources = inverted_sources(setup, run, missing, settings)
+        inverted = [face for face in missing if face.face_id not in sources.failed]
+        if inverted:
+            shards = chunks(inverted, shard_size(len(inverted), settings, most=MOST_FACES_IN_A_SHARD))
+            make_worker = partial(ReconstructionWorker, setup, sources, run.name)
+            run_shards(workspace, make_worker, shards, settings, f"Reconstructing ({run.method})", "face")

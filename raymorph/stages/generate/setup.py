@@ -1,118 +1,85 @@
-"""From generate's settings to the run that they name."""
+"""What a worker needs to build a run's morpher. It is made by the driver and sent with the work."""
 
-from contextlib import suppress
-from dataclasses import fields
-from typing import Any
+from dataclasses import dataclass
 
-import ray
 import torch
 
-from raymorph.compute.hardware import best_device, resolve_precision
-from raymorph.errors import UserError
-from raymorph.faces.detection import DLIB_WEIGHTS
-from raymorph.generators.published import PUBLISHED
-from raymorph.morphing.method import Recipe
-from raymorph.morphing.methods import METHODS, PHASE_1, recorded
-from raymorph.morphing.settings import Generate
-from raymorph.recognition.catalog import find_weighted
-from raymorph.settings import Resources
-from raymorph.stages.cluster import cluster, is_embedded
-from raymorph.stages.cluster.pool import actor_pool
-from raymorph.stages.generate.workers import MethodSetup
-from raymorph.storage import files, png
-from raymorph.storage.hashing import digest
-from raymorph.validation import check_settings
-from raymorph.views import MASTER
-from raymorph.workspace.model_choice import UNTRAINED, find_model, load_published
-from raymorph.workspace.records import read_record
-from raymorph.workspace.runs import Run
-from raymorph.workspace.tables import read_range
+from raymorph.compute.hardware import best_device
+from raymorph.errors import UserError, first_line
+from raymorph.faces.outlines import Outlines
+from raymorph.morphing.method import Method, Parts, Passes, Recipe
+from raymorph.morphing.methods import METHODS
+from raymorph.morphing.morpher import Morpher, default_batch
+from raymorph.recognition.catalog import InstalledSystem, load_weighted
+from raymorph.storage.contents import FileContents
+from raymorph.workspace.model_choice import Model
 from raymorph.workspace.workspace import Workspace
 
 
-def set_up(workspace: Workspace, settings: Generate) -> tuple[MethodSetup, Run]:
-    """Finds and checks what one method needs, and names the run after everything that shapes a morph."""
-    method = str(settings.method)
-    kind, master = METHODS[method], png.open_png(_any_master(workspace)).width
-    model = find_model(workspace, settings.model, kind.family) if kind.family else None
-    generator = model.load() if model else None
-    recipe = recorded(settings, bool(generator and generator.needs_inversion), model.latent if model else "other")
-    if model and generator and recipe.get("colour_correction") and not generator.colours:
-        raise UserError(f'the model "{model.name}" does not record the colours of its training photos; train a new one')
-    systems = find_weighted(settings.systems) if "precision" in recipe else []
-    if "precision" in recipe and not systems:
-        raise UserError(f"--systems is empty; name at least one FR system for {method} to optimise against")
-    vgg = PUBLISHED["vgg16"][0].read_verified() if kind.perceptual else None
-    if vgg:
-        load_published("vgg16", vgg)
-    predictor = DLIB_WEIGHTS.read_verified().origin.name if kind.warps else ""
-    sha256 = model.sha256 if model else str(DLIB_WEIGHTS.sha256[predictor])
-    records = [system.record(weight) for system, weight in systems]
-    if recipe.get("precision") == "auto":
-        recipe["precision"] = _settled_precision(workspace, digest(sha256, recipe, records), settings)
-    version = [kind.version] if kind.version > 1 else []  # The names of stored runs leave out version 1.
-    run = Run(
-        name=f"{method}-{digest(sha256, recipe, records, *version)[:10]}",
-        method=method,
-        model=model.name if model else predictor,
-        model_sha256=sha256,
-        view=list(generator.view if generator else MASTER),
-        size=generator.size if generator else master,
-        recipe=recipe,
-        systems=records,
-        training=model.training if model else UNTRAINED,
-        version=kind.version,
-    )
-    return MethodSetup(workspace, method, model, systems, Recipe(**recipe), settings.batch, run.size, master, vgg), run
+@dataclass(frozen=True, kw_only=True)
+class MethodSetup:
+    """One run's method with the files of all its networks. None of them is loaded yet."""
+
+    workspace: Workspace
+    method_name: str
+    recipe: Recipe
+    model: Model | None
+    systems: list[tuple[InstalledSystem, float]]
+    extra_networks: dict[str, FileContents]
+    batch: int | None
+    """The value of `--batch`."""
+    size: int
+    """The side of the morphs in pixels."""
+    master_size: int
+
+    @property
+    def method(self) -> Method:
+        return METHODS[self.method_name]
+
+    @property
+    def passes(self) -> Passes:
+        return self.method.passes(self.recipe)
+
+    def batch_here(self) -> int:
+        """The number of morphs to make together on this process's device."""
+        return self.batch or default_batch(best_device().type == "cuda", self.size)
+
+    def morpher(self, for_phase_1_only: bool = False) -> Morpher:
+        """Loads the networks onto this process's device, and builds the morpher."""
+        device = best_device()
+        networks = {
+            name: self.method.extra_networks[name].published.load_from(file).to(device)
+            for name, file in self.extra_networks.items()
+        }
+        parts = Parts(
+            generator=self.model.load().to(device) if self.model else None,
+            systems=[(system.to(device), weight) for system, weight in load_weighted(self.systems)],
+            find_outlines=Outlines() if self.method.uses_outlines else None,
+            networks=networks,
+            for_phase_1_only=for_phase_1_only,
+        )
+        return self.method.build(self.recipe, parts)
+
+    def tested_morpher(self, for_phase_1_only: bool = False) -> Morpher:
+        """The morpher, run once on a grey picture, so that one that can make nothing fails before a pair is blamed."""
+        morpher = self.morpher(for_phase_1_only)
+        count = min(2, self.batch_here())
+        masters = torch.full((count, 3, 64, 64), 0.5, device=best_device())
+        quick_morpher = morpher.with_at_most(1)
+        try:
+            faces = quick_morpher.invert_with_photos(masters)
+            shape = tuple(quick_morpher.morph(faces, faces).shape)
+        except torch.OutOfMemoryError:
+            return morpher  # The first batches find the size that fits.
+        except Exception as error:
+            raise UserError(f"{self.method_name} cannot run ({type(error).__name__}: {first_line(error)})") from None
+        expected = (count, 3, self.size, self.size)
+        if self.model and shape != expected:
+            raise UserError(f'"{self.model.name}" decodes to the shape {shape}, not {expected}; correct its size')
+        return morpher
 
 
-def set_up_again(workspace: Workspace, run: Run, resources: Resources) -> tuple[Generate, MethodSetup]:
-    """The settings that give a stored run."""
-    if run.version != METHODS[run.method].version:
-        raise UserError(f"{run.name} was made by version {run.version} of {run.method}, which this release lacks")
-    pool = {setting.name: getattr(resources, setting.name) for setting in fields(Resources)}
-    systems = tuple(f"{system['name']}:{system['weight']!r}" for system in run.systems)
-    recipe: dict[str, Any] = {"whiten": False} | run.recipe
-    same = check_settings(Generate(method=run.method, model=run.model, systems=systems, **recipe, **pool))
-    with suppress(UserError):
-        setup, again = set_up(workspace, same)
-        if again.name == run.name:
-            return same, setup
-    raise UserError(f"{run.name} has a model or FR weights that are not here; run its generate command again")
+def set_up_again(*given):  # type: ignore[no-untyped-def]
+    from raymorph.stages.generate import naming
 
-
-def _any_master(workspace: Workspace) -> bytes:
-    return read_range(workspace.parts("faces")[0], ["image"], 0, 1)[0][0].as_py()
-
-
-def _settled_precision(workspace: Workspace, key: str, settings: Generate) -> str:
-    """The first answer is kept, or a rerun on other hardware would be another run and make everything again."""
-    kept = workspace.root / "runs" / f"auto-{key}.json"
-    if not settings.dry_run and not kept.is_file():
-        files.put_once(kept, files.json_bytes({"precision": _workers_precision(settings)}))
-    return read_record(kept)["precision"] if kept.is_file() else _workers_precision(settings)
-
-
-def _workers_precision(settings: Generate) -> str:
-    """The driver's own hardware says nothing about a cluster's."""
-    if is_embedded():
-        return resolve_precision("auto", torch.device("cpu") if settings.gpus_per_worker == 0 else best_device())
-    with cluster():
-        pool = actor_pool(settings)
-
-        @ray.remote(num_cpus=pool.cpus, num_gpus=pool.gpus, max_calls=1, max_retries=-1)
-        def ask() -> str:
-            pool.set_up_worker()
-            return resolve_precision("auto", best_device())
-
-        return ray.get(ask.remote())
-
-
-def latents_key(run: Run) -> str:
-    """Runs with the same phase 1 share its results, whatever their methods."""
-    version = (run.method, run.version) if run.version > 1 else ()
-    if METHODS[run.method].warps:
-        return digest(DLIB_WEIGHTS.sha256, run.systems, *version)
-    shaping = (*PHASE_1, "colour_correction") if "face_passes" in run.recipe else ()
-    phase_1: dict[str, Any] = {name: value for name, value in run.recipe.items() if name in shaping}
-    return digest(run.model_sha256, run.systems, phase_1 | {"morph_passes": 0, "pull": 0}, *version)
+    return naming.set_up_again(*given)

@@ -1,197 +1,170 @@
-"""The two phases as Ray Data actors run them."""
+"""The two phases, as Ray Data's actors run them."""
 
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 
-from raymorph.compute.hardware import best_device, now
-from raymorph.errors import UserError, first_line
+from raymorph.compute.hardware import best_device
 from raymorph.faces.labels import Face
-from raymorph.faces.outlines import Outlines
-from raymorph.morphing.method import Inverted, Method, Recipe
-from raymorph.morphing.methods import METHODS, default_batch
-from raymorph.recognition.catalog import InstalledSystem, load_weighted
+from raymorph.morphing.choice import blend_of
+from raymorph.morphing.morpher import InvertedFaces
 from raymorph.stages.cluster.attempts import Attempt, Batcher, Failed
+from raymorph.stages.generate.setup import MethodSetup
 from raymorph.storage import files, png
-from raymorph.storage.contents import FileContents
 from raymorph.workspace.latents import SourceFaces, is_finite
-from raymorph.workspace.model_choice import Model, load_published
 from raymorph.workspace.morphs import commit
 from raymorph.workspace.runs import Shard
 from raymorph.workspace.tables import LATENTS, parquet_bytes, read_table
-from raymorph.workspace.workspace import Workspace
+
+Row = dict[str, Any]
+PNG_LABELS = ("morph_id", "run", "method")
+"""The columns that a morph's PNG file repeats, so that it says what it is wherever it is copied."""
 
 
-@dataclass(frozen=True)
-class MethodSetup:
-    """What both phases need, before any network is loaded."""
+class InversionWorker:
+    """Runs phase 1 on shards of faces, and stores the results in `latents/`."""
 
-    workspace: Workspace
-    method_name: str
-    model: Model | None
-    systems: list[tuple[InstalledSystem, float]]
-    recipe: Recipe
-    batch: int | None
-    size: int
-    master_size: int
-    vgg: FileContents | None
-
-    def batch_here(self) -> int:
-        return self.batch or default_batch(best_device().type == "cuda", self.size)
-
-    def method(self) -> Method:
-        kind, parts = METHODS[self.method_name], dict[str, object](recipe=self.recipe)
-        if self.model:
-            parts["generator"] = self.model.load().to(best_device())
-            parts["systems"] = [(system.to(best_device()), weight) for system, weight in load_weighted(self.systems)]
-        if kind.warps:
-            parts["outline"] = Outlines()
-        if self.vgg:
-            parts["features"] = load_published("vgg16", self.vgg).to(best_device())
-        return kind.build(**parts)
-
-    def tried_method(self) -> Method:
-        """Run once on a blank picture, so that a worker that can make nothing fails before any pair is blamed."""
-        method, masters = self.method(), torch.full((2, 3, 64, 64), 0.5, device=best_device())
-        masters = masters[: self.batch_here()]
-        try:
-            blank = replace(method.with_passes(1).invert(masters), masters=masters)
-            shape = tuple(method.with_passes(1).morph(blank, blank).shape)
-        except torch.OutOfMemoryError:
-            return method  # The first batches find the size that fits.
-        except Exception as error:
-            raise UserError(f"{self.method_name} cannot run ({type(error).__name__}: {first_line(error)})") from None
-        if self.model and shape != (expected := (len(masters), 3, self.size, self.size)):
-            raise UserError(f'"{self.model.name}" decodes to the shape {shape}, not {expected}; correct its size')
-        return method
-
-
-class Inverter:
     def __init__(self, setup: MethodSetup, key: str) -> None:
-        self.workspace, self.key = setup.workspace, key
-        phase_1 = replace(setup, recipe=replace(setup.recipe, whiten=False))
-        self.method, self.batcher = phase_1.tried_method(), Batcher(setup.batch_here())
+        self.workspace = setup.workspace
+        self.key = key
+        self.morpher = setup.tested_morpher(for_phase_1_only=True)
+        self.batcher = Batcher(setup.batch_here())
 
     def __call__(self, faces: Sequence[Face], attempt: Attempt) -> dict[str, str]:
-        """Returns why each face that could not be inverted failed."""
+        """Returns the reason for each face that could not be inverted, by its id."""
         images = self.workspace.images(faces)
 
-        def invert(items: list[int]) -> list[dict[str, Any] | Failed]:
-            inverted = self.method.invert(png.decode(images[item] for item in items).to(best_device()))
-            vectors = (own.cpu().numpy() for own in (inverted.latents, *inverted.embeddings))
-            rows = [
-                {"face_id": faces[item].face_id, "key": self.key, "latent": latent, "embeddings": embeddings}
-                for item, latent, *embeddings in zip(items, *vectors, strict=True)
-            ]
-            return [row if is_finite(row) else Failed("its latent is not finite") for row in rows]
+        def invert_batch(indices: list[int]) -> list[Row | Failed]:
+            return self._invert([faces[index] for index in indices], [images[index] for index in indices])
 
-        results = dict(zip(faces, self.batcher.run(len(faces), attempt, invert), strict=True))
-        if rows := {face: row for face, row in results.items() if not isinstance(row, Failed)}:
+        results = dict(zip(faces, self.batcher.run(len(faces), attempt, invert_batch), strict=True))
+        rows = {face: result for face, result in results.items() if not isinstance(result, Failed)}
+        if rows:
             part = self.workspace.per_face_part("latents", self.key, list(rows))
             files.put_once(part, parquet_bytes(LATENTS, rows.values()))
-        return {face.face_id: row.reason for face, row in results.items() if isinstance(row, Failed)}
+        return {face.face_id: result.reason for face, result in results.items() if isinstance(result, Failed)}
+
+    def _invert(self, faces: list[Face], images: list[bytes]) -> list[Row | Failed]:
+        inverted = self.morpher.invert(png.decode(images).to(best_device()))
+        latents = inverted.latents.cpu().numpy()
+        embeddings_by_system = [embeddings.cpu().numpy() for embeddings in inverted.embeddings]
+        results: list[Row | Failed] = []
+        for face, latent, *embeddings in zip(faces, latents, *embeddings_by_system, strict=True):
+            row = {"face_id": face.face_id, "key": self.key, "latent": latent, "embeddings": embeddings}
+            results.append(row if is_finite(row) else Failed("its latent is not finite"))
+        return results
 
 
-class PhaseTwo:
-    """A method, and the inverted faces by their places in `sources`."""
+class PhaseTwoWorker:
+    """What every worker of phase 2 holds: the morpher, and the inverted faces by their rows in `sources`."""
 
     def __init__(self, setup: MethodSetup, sources: SourceFaces) -> None:
-        self.setup, self.sources, self.photos = setup, sources, dict[int, torch.Tensor]()
-        self.method, self.batcher = setup.tried_method(), Batcher(setup.batch_here())
+        self.setup = setup
+        self.sources = sources
+        self.morpher = setup.tested_morpher()
+        self.batcher = Batcher(setup.batch_here())
+        self.photos: dict[int, torch.Tensor] = {}
 
-    def inverted(self, places: Any) -> Inverted:
-        latents, *embeddings = (torch.from_numpy(own[places]).to(best_device()) for own in self.sources.vectors)
-        masters = torch.stack([self.photos[place] for place in places]).to(best_device()) / 255 if self.photos else None
-        return Inverted(latents, embeddings, masters)
+    def hold_photos(self, face_indices: set[int]) -> None:
+        """Reads the master crops of a shard's faces, if the morpher needs them. Those of the last shard are reused."""
+        if not self.morpher.NEEDS_PHOTOS:
+            return
+        self.photos = {index: photo for index, photo in self.photos.items() if index in face_indices}
+        new_indices = sorted(face_indices - self.photos.keys())
+        images = self.setup.workspace.images(self.sources.stored_faces(new_indices))
+        for index, image in zip(new_indices, images, strict=True):
+            self.photos[index] = png.to_bytes(png.decode([image])[0])
 
-    def hold_photos(self, places: set[int]) -> None:
-        """Those of one shard, if the method needs them. What the last shard had too is not read again."""
-        if self.method.NEEDS_PHOTOS:
-            self.photos = {place: image for place, image in self.photos.items() if place in places}
-            new = sorted(places - self.photos.keys())
-            stored = self.setup.workspace.images(self.sources.stored(new))
-            self.photos |= zip(new, (png.to_bytes(png.decode([data])[0]) for data in stored), strict=True)
+    def inverted_faces(self, face_indices: np.ndarray) -> InvertedFaces:
+        """A batch of faces on the device."""
+        device = best_device()
+        latents, *embeddings = (torch.from_numpy(vectors[face_indices]).to(device) for vectors in self.sources.vectors)
+        if not self.photos:
+            return InvertedFaces(latents, embeddings)
+        photos = torch.stack([self.photos[index] for index in face_indices])
+        return InvertedFaces(latents, embeddings, photos.to(device) / 255)
 
 
-class Morpher(PhaseTwo):
+class MorphWorker(PhaseTwoWorker):
+    """Runs phase 2 on shards of pairs, and stores each pair in `morphs/` or `failures/`."""
+
     def __init__(self, setup: MethodSetup, sources: SourceFaces, retried: frozenset[str]) -> None:
         """The shards named in `retried` are stored already, and only their failures are to be made."""
         super().__init__(setup, sources)
-        self.retried, self.encoder = retried, ThreadPoolExecutor(1)  # It works while the next batch is made.
+        self.retried = retried
+        self.png_encoder = ThreadPoolExecutor(1)  # It works while the next batch is made.
 
     def __call__(self, shard: Shard, attempt: Attempt) -> None:
-        workspace, again = self.setup.workspace, shard.name in self.retried
+        workspace = self.setup.workspace
+        is_retry = shard.name in self.retried
         planned = shard.planned(workspace)
-        kept = read_table(workspace.part("morphs", shard.name)).to_pylist() if again else []
-        made = {row["morph_id"]: row for row in kept}
-        reasons = {key: reason for key, pair in planned.items() if (reason := self.sources.problem(pair))}
-        todo = [key for key in planned if key not in made and key not in reasons]
-        rows = self._rows(shard, {key: planned[key] for key in todo})
-        a, b = (self.sources.places([row[side] for row in rows]) for side in ("face_a", "face_b"))
-        blends = torch.tensor([row["blend"] for row in rows])
-        self.hold_photos({*a.tolist(), *b.tolist()})
-
-        def morph(items: list[int]) -> list[Future[bytes] | Failed]:
-            images = self.method.morph(self.inverted(a[items]), self.inverted(b[items]), blends[items])
-            marks = [{key: rows[item][key] for key in ("morph_id", "run", "method")} for item in items]
-            sound = images.flatten(1).sum(1).isfinite().tolist()
-            return [
-                self.encoder.submit(png.encode_morph, image, **mark)
-                if finite
-                else Failed("the optimisation diverged: its loss is not finite")
-                for mark, image, finite in zip(marks, png.to_bytes(images).cpu(), sound, strict=True)
-            ]
-
-        for key, row, image in zip(todo, rows, self.batcher.run(len(todo), attempt, morph), strict=True):
-            if isinstance(image, Failed):
-                reasons[key] = image.reason
+        stored_rows = read_table(workspace.part("morphs", shard.name)).to_pylist() if is_retry else []
+        morphs = {row["morph_id"]: row for row in stored_rows}
+        reasons = {}
+        to_make = {}
+        for morph_id, pair in planned.items():
+            if morph_id in morphs:
+                continue
+            if reason := self.sources.why_not(pair):
+                reasons[morph_id] = reason
             else:
-                made[key] = row | {"image": image.result()}
-        failures = {key: reasons[key] for key in planned if key not in made}
-        commit(workspace, shard, [made[key] for key in planned if key in made], failures, again)
+                to_make[morph_id] = pair
 
-    def _rows(self, shard: Shard, pairs: dict[str, tuple[str, str]]) -> list[dict[str, Any]]:
-        view = list(self.method.view)
-        shared = {"run": shard.run, "method": self.setup.method_name, "pair_set": shard.pair_set, "view": view}
-        left, right = (self.sources.labels_of([pair[side] for pair in pairs.values()]) for side in (0, 1))
+        rows = self._labelled_rows(shard, to_make)
+        for row, image in zip(rows, self._make_images(rows, attempt), strict=True):
+            if isinstance(image, Failed):
+                reasons[row["morph_id"]] = image.reason
+            else:
+                morphs[row["morph_id"]] = row | {"image": image.result()}
+        morphs_in_order = [morphs[morph_id] for morph_id in planned if morph_id in morphs]
+        failures_in_order = {morph_id: reasons[morph_id] for morph_id in planned if morph_id not in morphs}
+        commit(workspace, shard, morphs_in_order, failures_in_order, is_retry)
+
+    def _labelled_rows(self, shard: Shard, pairs: dict[str, tuple[str, str]]) -> list[Row]:
+        """The rows of `morphs/` for these pairs, all but their images."""
+        labels_a = self.sources.labels_of([face_a for face_a, _ in pairs.values()])
+        labels_b = self.sources.labels_of([face_b for _, face_b in pairs.values()])
         return [
-            shared
-            | {"morph_id": key, "face_a": a, "face_b": b, "blend": self.setup.recipe.blend_of(key)}
-            | {"subject_a": one["subject"], "subject_b": other["subject"], "split": one["split"]}
-            for (key, (a, b)), one, other in zip(pairs.items(), left, right, strict=True)
+            {
+                "morph_id": morph_id,
+                "run": shard.run,
+                "method": self.setup.method_name,
+                "pair_set": shard.pair_set,
+                "view": list(self.morpher.view),
+                "face_a": face_a,
+                "face_b": face_b,
+                "blend": blend_of(self.setup.recipe, morph_id),
+                "subject_a": label_a["subject"],
+                "subject_b": label_b["subject"],
+                "split": label_a["split"],
+            }
+            for (morph_id, (face_a, face_b)), label_a, label_b in zip(pairs.items(), labels_a, labels_b, strict=True)
         ]
 
+    def _make_images(self, rows: list[Row], attempt: Attempt) -> list[Future[bytes] | Failed]:
+        """The PNG file of each row's morph."""
+        indices_a = self.sources.indices([row["face_a"] for row in rows])
+        indices_b = self.sources.indices([row["face_b"] for row in rows])
+        blends = torch.tensor([row["blend"] for row in rows])
+        self.hold_photos({*indices_a.tolist(), *indices_b.tolist()})
 
-@dataclass(frozen=True)
-class Costs:
-    face_seconds: float
-    face_bytes: int
-    morph_seconds: float
-    morph_bytes: float
+        def morph_batch(batch: list[int]) -> list[Future[bytes] | Failed]:
+            a = self.inverted_faces(indices_a[batch])
+            b = self.inverted_faces(indices_b[batch])
+            return self._encode(self.morpher.morph(a, b, blends[batch]), [rows[index] for index in batch])
 
+        return self.batcher.run(len(rows), attempt, morph_batch)
 
-class Timer:
-    """Makes one batch of each phase, and stores nothing."""
-
-    def __init__(self, setup: MethodSetup) -> None:
-        self.setup, self.method, self.batcher = setup, setup.tried_method(), Batcher(setup.batch_here())
-
-    def __call__(self, faces: Sequence[Face], attempt: Attempt) -> Costs | Failed:
-        images = self.setup.workspace.images(faces)
-
-        def measure(items: list[int]) -> list[Costs]:
-            masters = png.decode(images[item % len(images)] for item in items).to(best_device())
-            self.method.warm_up(masters)
-            start = now(masters.device)
-            inverted = replace(self.method.invert(masters), masters=masters)
-            middle = now(masters.device)
-            morphs = self.method.morph(inverted, inverted[torch.arange(len(items)).roll(1)]).cpu()
-            size = sum(len(png.encode_morph(morph)) for morph in morphs) / len(items)
-            vector = sum(own[0].nbytes for own in (inverted.latents, *inverted.embeddings))
-            costs = Costs((middle - start) / len(items), vector, (now(masters.device) - middle) / len(items), size)
-            return [costs] * len(items)
-
-        return self.batcher.run(self.batcher.size, attempt, measure)[0]
+    def _encode(self, images: torch.Tensor, rows: list[Row]) -> list[Future[bytes] | Failed]:
+        are_finite = images.flatten(1).sum(1).isfinite().tolist()
+        results: list[Future[bytes] | Failed] = []
+        for row, image, finite in zip(rows, png.to_bytes(images).cpu(), are_finite, strict=True):
+            if finite:
+                labels = {column: row[column] for column in PNG_LABELS}
+                results.append(self.png_encoder.submit(png.encode_morph, image, **labels))
+            else:
+                results.append(Failed("the optimisation diverged: its loss is not finite"))
+        return results
