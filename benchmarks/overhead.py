@@ -8,13 +8,15 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import boto3
 import torch
 import tyro
 
-from benchmarks.watch import own_s3
+from benchmarks.s3_server import S3Server
+from benchmarks.watch import temporary_s3
 from raymorph.compute.hardware import tune_process
 from raymorph.morphing.method import Inverted
 from raymorph.presets import PRESETS
@@ -29,23 +31,46 @@ from raymorph.workspace.pair_sets import pair_sets
 from raymorph.workspace.workspace import Workspace
 
 BATCH = 16
+WORKSPACE_NAME = "ws"
+COPIED_PREFIXES = ("workspace.json", "collections/", "splits/", "faces/", "latents/")
 
 
-def bare(location: StoragePath, shard: int, batches: int) -> float:
-    """Morphs a second of phase 2 alone on one thread: no PNG, no table, no storage."""
+def copy_workspace(source: Path, target: StoragePath) -> None:
+    """Copies the faces, their latents and the models, but no pairs or morphs."""
+    for name in list_files(source, deep=True):
+        if name.startswith(COPIED_PREFIXES) or name.endswith("model.safetensors"):
+            put_once(target / name, (source / name).read_bytes())
+    start_inventory(Workspace.open(target))
+
+
+def generate_on_ray(location: StoragePath) -> list[float]:
+    """Runs generate with one batch to a shard, and returns the times at which its shards ended, in order."""
+    flags = f"--batch {BATCH} --shard-size {BATCH} --gpus-per-worker 0 --cpus-per-worker 1"
+    subprocess.run([sys.executable, "-m", "raymorph", "generate", str(location), *flags.split()], check=True)
+    # A shard's last write, by the server's clock: watching for it would take time from the actors.
+    last_writes = boto3.resource("s3").Bucket(S3Server.BUCKET).objects.filter(Prefix=f"{WORKSPACE_NAME}/failures/")
+    return sorted(part.last_modified.timestamp() for part in last_writes)
+
+
+def bare_rate(location: StoragePath, core: int, batch_count: int) -> float:
+    """The morphs a second of phase 2 alone, on one thread and that core's batches: no PNG, no table, no storage."""
     tune_process()
     torch.set_num_threads(1)
     workspace = Workspace.open(location)
-    (setup, run), (pair_set,) = set_up(workspace, PRESETS[workspace.preset].generate), pair_sets(workspace).values()
+    setup, run = set_up(workspace, PRESETS[workspace.preset].generate)
+    (pair_set,) = pair_sets(workspace).values()
     sources = read_sources(workspace, latents_key(run), faces_of(workspace, pair_set.segments), {})
     latents, *embeddings = map(torch.from_numpy, sources.vectors)
-    faces, method = Inverted(latents, embeddings), setup.method()
-    ends = torch.from_numpy(sources.places([face for row in pair_set.rows(workspace) for face in row[:2]])).view(-1, 2)
-    method.with_passes(2).morph(faces[ends[:BATCH, 0]], faces[ends[:BATCH, 1]])
+    faces = Inverted(latents, embeddings)
+    face_ids = [face_id for row in pair_set.rows(workspace) for face_id in row[:2]]
+    batches = torch.from_numpy(sources.places(face_ids)).view(-1, 2).split(BATCH)
+
+    method = setup.method()
+    method.with_passes(2).morph(faces[batches[0][:, 0]], faces[batches[0][:, 1]])  # to warm up
     start = time.perf_counter()
-    for some in ends.split(BATCH)[shard * batches : (shard + 1) * batches]:
-        method.morph(faces[some[:, 0]], faces[some[:, 1]])
-    return batches * BATCH / (time.perf_counter() - start)
+    for batch in batches[core * batch_count : (core + 1) * batch_count]:
+        method.morph(faces[batch[:, 0]], faces[batch[:, 1]])
+    return batch_count * BATCH / (time.perf_counter() - start)
 
 
 def main(source: tyro.conf.Positional[Path], rounds: int = 6) -> None:
@@ -53,28 +78,26 @@ def main(source: tyro.conf.Positional[Path], rounds: int = 6) -> None:
 
     Args:
         source: A workspace with a trained model. It is only read.
-        rounds: Batches for each core. Ray's first is start-up, and is not counted.
+        rounds: The number of batches for each core. Ray's first is start-up, and is not counted.
     """
     cores = len(os.sched_getaffinity(0))
-    with own_s3() as server:
-        root = to_path(f"s3://{server.BUCKET}/ws")
-        for name in list_files(source, deep=True):
-            is_wanted = name.startswith(("workspace.json", "collections/", "splits/", "faces/", "latents/"))
-            if is_wanted or name.endswith("model.safetensors"):
-                put_once(root / name, (source / name).read_bytes())
-        start_inventory(Workspace.open(root))
-        pairs(root, replace(PRESETS["demo"].pairs, choose="random", count=rounds * cores * BATCH))
-        flags = f"--batch {BATCH} --shard-size {BATCH} --gpus-per-worker 0 --cpus-per-worker 1"
-        subprocess.run([sys.executable, "-m", "raymorph", "generate", str(root), *flags.split()], check=True)
-        # A shard's last write, by the server's clock: watching for it would take time from the actors.
-        last_writes = boto3.resource("s3").Bucket(server.BUCKET).objects.filter(Prefix="ws/failures/")
-        seen = sorted(part.last_modified.timestamp() for part in last_writes)
-        if len(seen) != rounds * cores:
-            sys.exit(f"{source} gives {len(seen)} batches, not {rounds * cores}; lower --rounds")
-        on_ray = (rounds - 1) * cores * BATCH / ((sum(seen[-cores:]) - sum(seen[:cores])) / cores)
+    batch_count = rounds * cores
+    timed_rounds = rounds - 1
+    with temporary_s3():
+        location = to_path(f"s3://{S3Server.BUCKET}/{WORKSPACE_NAME}")
+        copy_workspace(source, location)
+        pairs(location, replace(PRESETS["demo"].pairs, choose="random", count=batch_count * BATCH))
+
+        end_times = generate_on_ray(location)
+        if len(end_times) != batch_count:
+            sys.exit(f"{source} gives {len(end_times)} batches, not {batch_count}; lower --rounds")
+        # The mean time from the end of a core's first round to the end of its last.
+        seconds = (sum(end_times[-cores:]) - sum(end_times[:cores])) / cores
+        rate_on_ray = timed_rounds * cores * BATCH / seconds
+
         with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
-            alone = sum(pool.map(bare, [root] * cores, range(cores), [rounds - 1] * cores))
-    print(json.dumps({"on_ray_and_s3": on_ray, "bare": alone, "cost": 1 - on_ray / alone}))
+            rate_alone = sum(pool.map(partial(bare_rate, location, batch_count=timed_rounds), range(cores)))
+    print(json.dumps({"on_ray_and_s3": rate_on_ray, "bare": rate_alone, "cost": 1 - rate_on_ray / rate_alone}))
 
 
 if __name__ == "__main__":

@@ -3,19 +3,28 @@
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import suppress
 
 # Above Ray's workers, and below the range from which the kernel serves every outgoing connection and "port 0".
-FIRST, BLOCKS, BLOCK = 20_000, 300, 40
+FIRST_PORT = 20_000
+BLOCK_COUNT = 300
+PORTS_PER_BLOCK = 40
 
 
-def _free() -> Iterator[int]:
-    """Each process draws from a block of its own, so that tests that run side by side never pick the same."""
-    start = FIRST + os.getpid() % BLOCKS * BLOCK
-    for port in range(start, start + BLOCK):
-        with suppress(OSError):
+def _free_ports() -> Iterator[int]:
+    """The free ports of this process's block. With a block each, tests that run side by side never pick the same."""
+    block = os.getpid() % BLOCK_COUNT
+    start = FIRST_PORT + block * PORTS_PER_BLOCK
+    for port in range(start, start + PORTS_PER_BLOCK):
+        try:
             socket.create_server(("127.0.0.1", port)).close()
-            yield port
+        except OSError:
+            continue
+        yield port
 
 
-free_port = _free().__next__
+_unused_ports = _free_ports()
+
+
+def free_port() -> int:
+    """A free port that this process has not been given before."""
+    return next(_unused_ports)

@@ -18,6 +18,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 from unittest.mock import patch
 
 import numpy as np
@@ -26,7 +27,7 @@ import tyro
 from PIL import Image
 from scipy.ndimage import map_coordinates
 
-from benchmarks.watch import own_s3
+from benchmarks.watch import temporary_s3
 from raymorph.compute.hardware import tune_process
 from raymorph.faces.alignment import Aligner
 from raymorph.faces.detection import HogDetector
@@ -43,121 +44,173 @@ from raymorph.stages.prepare.crops import cropped
 from raymorph.storage import png
 from raymorph.views import MASTER
 
-PRESET, BATCH, SECONDS = PRESETS["demo"], 16, 12
-SMALL_PHOTOS, SMALL_MORPHS = 120, 64
-BLENDS = (0.4, 0.45, 0.55, 0.6)  # of further runs to export, as one alone is too short to time
+PRESET = PRESETS["demo"]
 STAGES = ("prepare", "landmark", "evaluate", "export")
+BATCH = 16
+BARE_SECONDS = 12
+SMALL_JOB_PHOTOS = 120
+SMALL_JOB_MORPHS = 64
+FURTHER_BLENDS = (0.4, 0.45, 0.55, 0.6)
+"""Each gives one more run to export, as one alone is too short to time."""
 
 
-def _bent(photo: Image.Image, turn: int) -> Image.Image:
+class TimedCommand(NamedTuple):
+    image_count: int
+    run: Callable[[], float]
+    """Runs the command and returns its seconds."""
+
+
+def _distort(photo: Image.Image, seed: int) -> Image.Image:
     """The photo under smooth waves of about a pixel, which no shift, zoom or turn undoes."""
     rows, columns = np.mgrid[: photo.height, : photo.width]
-    phases = np.random.default_rng(turn).uniform(0, 2 * np.pi, 4)
+    phases = np.random.default_rng(seed).uniform(0, 2 * np.pi, 4)
     rows = rows + np.sin(columns / 5 + phases[0]) * np.sin(rows / 7 + phases[1])
     columns = columns + np.sin(rows / 5 + phases[2]) * np.sin(columns / 7 + phases[3])
     return Image.fromarray(map_coordinates(np.asarray(photo), [rows, columns], order=1, mode="nearest"))
 
 
 def write_photos(orl: Path, folder: Path, count: int) -> None:
-    """The sample faces, over and over. Each turn bends them another way, or prepare would reject them as copies."""
+    """Writes the sample faces over and over. Each repeat is distorted anew, or prepare would reject it as a copy."""
     sources = sorted(orl.glob("*/*.pgm"), key=lambda path: (int(path.stem), path.parent.name))
     for number in range(count):
-        turn, source = number // len(sources), sources[number % len(sources)]
-        photo = _bent(Image.open(source), turn)
-        (folder / source.parent.name).mkdir(parents=True, exist_ok=True)
-        photo.save(folder / source.parent.name / f"{source.stem}-{turn}.png")
+        repeat, index = divmod(number, len(sources))
+        source = sources[index]
+        subject_folder = folder / source.parent.name
+        subject_folder.mkdir(parents=True, exist_ok=True)
+        _distort(Image.open(source), seed=repeat).save(subject_folder / f"{source.stem}-{repeat}.png")
 
 
-def run(*arguments: object) -> float:
+def run_command(*arguments: object) -> float:
+    """Runs `raymorph ARGUMENTS` and returns its seconds."""
     start = time.perf_counter()
     subprocess.run([sys.executable, "-m", "raymorph", *map(str, arguments)], stdout=sys.stderr, check=True)
     return time.perf_counter() - start
 
 
-def commands(orl: Path, root: str, photos: int, morphs: int) -> Iterator[tuple[int, Callable[[], float]]]:
-    """For each stage in turn, its number of images and a call for its seconds. The morphs are always of 120 photos."""
-    timed, sources, workspace = orl.parent / f"{photos}-photos", orl.parent / f"{morphs}-sources", f"{root}/{morphs}"
-    write_photos(orl, timed, photos)
-    write_photos(orl, sources, SMALL_PHOTOS)
-    run("prepare", sources, workspace, "--split", 0, 0, 1)
-    run("pairs", workspace, "--choose", "random", "--count", morphs)
-    landmark = partial(run, "generate", workspace, "--method", "landmark", "--splice", "none")
-    yield photos, partial(run, "prepare", timed, f"{workspace}-prepared", "--split", 0, 0, 1)
-    yield morphs, landmark
-    yield morphs, partial(run, "evaluate", workspace)
-    for blend in BLENDS:
-        landmark("--blend", blend)
-    yield morphs * (1 + len(BLENDS)), partial(run, "export", workspace, f"{workspace}-out")
+def job_commands(orl: Path, root: str, photos: int, morphs: int) -> Iterator[TimedCommand]:
+    """The command to time for each of `STAGES`. Each must be run before the next is taken.
+
+    What a command needs is made, untimed, just before it is yielded. The morphs are always of 120 photos.
+    """
+    photos_to_prepare = orl.parent / f"{photos}-photos"
+    photos_to_morph = orl.parent / f"{morphs}-sources"
+    workspace = f"{root}/{morphs}"
+    all_for_testing = ("--split", 0, 0, 1)
+    write_photos(orl, photos_to_prepare, photos)
+    write_photos(orl, photos_to_morph, SMALL_JOB_PHOTOS)
+    run_command("prepare", photos_to_morph, workspace, *all_for_testing)
+    run_command("pairs", workspace, "--choose", "random", "--count", morphs)
+
+    prepare = partial(run_command, "prepare", photos_to_prepare, f"{workspace}-prepared", *all_for_testing)
+    generate = partial(run_command, "generate", workspace, "--method", "landmark", "--splice", "none")
+    yield TimedCommand(photos, prepare)
+    yield TimedCommand(morphs, generate)
+    yield TimedCommand(morphs, partial(run_command, "evaluate", workspace))
+    for blend in FURTHER_BLENDS:
+        generate("--blend", blend)
+    exported_count = morphs * (1 + len(FURTHER_BLENDS))
+    yield TimedCommand(exported_count, partial(run_command, "export", workspace, f"{workspace}-out"))
+
+
+def _open_photo(data: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(data)).convert("RGB")
 
 
 @cache
 def bare_batches(orl: Path) -> dict[str, Callable[[], object]]:
-    """For each stage, the computing of one batch."""
-    write_photos(orl, folder := Path(tempfile.mkdtemp(dir=orl.parent)), BATCH)
-    files = [path.read_bytes() for path in folder.glob("*/*")]
-    photos = [lambda data=data: Image.open(io.BytesIO(data)).convert("RGB") for data in files]
-    crop = partial(cropped, photos, Aligner.of(PRESET.prepare.recorded()).load(), scorer(find_system("dlib")))
-    masters, method = png.decode(row["image"] for row in crop()), Landmark(Recipe(), Outlines())
+    """For each stage, a function that computes one batch from memory to memory."""
+    folder = Path(tempfile.mkdtemp(dir=orl.parent))
+    write_photos(orl, folder, BATCH)
+    photo_openers = [partial(_open_photo, path.read_bytes()) for path in folder.glob("*/*")]
+    aligner = Aligner.of(PRESET.prepare.recorded()).load()
+    crop = partial(cropped, photo_openers, aligner, scorer(find_system("dlib")))
+
+    masters = png.decode(row["image"] for row in crop())
+    method = Landmark(Recipe(), Outlines())
     faces = replace(method.invert(masters), masters=masters)
 
     def morph() -> list[bytes]:
-        return [png.encode_morph(image) for image in method.morph(faces, faces[torch.arange(BATCH).roll(1)])]
+        partners = faces[torch.arange(BATCH).roll(1)]
+        return [png.encode_morph(image) for image in method.morph(faces, partners)]
 
-    morphs, detector = {str(number): data for number, data in enumerate(morph())}, HogDetector()
-    read = Embedder([EmbeddingSpec(system, medium) for system in find_systems(()) for medium in PRESET.evaluate.media])
-    framing = shared_framing([], masters.shape[-1], None, PRESET.export.medium, 0)
+    morph_files = {str(number): data for number, data in enumerate(morph())}
+    detector = HogDetector()
+    specs = [EmbeddingSpec(system, medium) for system in find_systems(()) for medium in PRESET.evaluate.media]
+    embedder = Embedder(specs)
 
     def evaluate() -> object:
-        return read(morphs, MASTER, list(read.readings)), [detector.box(png.open_png(one)) for one in morphs.values()]
+        embeddings = embedder(morph_files, MASTER, list(embedder.readings))
+        boxes = [detector.box(png.open_png(data)) for data in morph_files.values()]
+        return embeddings, boxes
+
+    framing = shared_framing([], masters.shape[-1], None, PRESET.export.medium, 0)
 
     def export() -> list[bytes]:
-        return [
-            encoded(framing(data, MASTER, key), PRESET.export, png.MORPH_NOTICE, {}) for key, data in morphs.items()
-        ]
+        images = (framing(data, MASTER, key) for key, data in morph_files.items())
+        return [encoded(image, PRESET.export, png.MORPH_NOTICE, {}) for image in images]
 
     return dict(zip(STAGES, (crop, morph, evaluate, export), strict=True))
 
 
 def bare_rate(orl: Path, stage: str) -> float:
-    """Items a second in this process."""
+    """The images a second that this process computes for a stage, on one thread."""
     tune_process()
     torch.set_num_threads(1)
-    (batch := bare_batches(orl)[stage])()
-    start, count = time.perf_counter(), 0
-    while time.perf_counter() < start + SECONDS:
-        batch()
-        count += BATCH
-    return count / (time.perf_counter() - start)
+    compute_batch = bare_batches(orl)[stage]
+    compute_batch()  # to warm up
+    start = time.perf_counter()
+    image_count = 0
+    while time.perf_counter() < start + BARE_SECONDS:
+        compute_batch()
+        image_count += BATCH
+    return image_count / (time.perf_counter() - start)
+
+
+def measure_stage(
+    small: TimedCommand, large: TimedCommand, measure_bare_rate: Callable[[], float]
+) -> dict[str, object]:
+    """A stage's rate without its start-up, beside the bare rate just before and after the large job."""
+    small_seconds = small.run()
+    bare_before = measure_bare_rate()
+    large_seconds = large.run()
+    bare_after = measure_bare_rate()
+    rate = (large.image_count - small.image_count) / (large_seconds - small_seconds)
+    return {
+        "seconds": [small_seconds, large_seconds],
+        "per_second": rate,
+        "bare": [bare_before, bare_after],
+        "time_ratio": (bare_before + bare_after) / 2 / rate,
+    }
 
 
 def main(photos: int = 4000, morphs: int = 6000, s3: bool = False) -> None:
-    """Prints a line for each stage.
+    """Prints a line of JSON for each stage.
 
     Args:
-        photos: Of the large job. The small one has 120.
-        morphs: Of the large job, at most 7,000. The small one has 64.
+        photos: The number of photos in the large job. The small one has 120.
+        morphs: The number of morphs in the large job, at most 7,000. The small one has 64.
         s3: Store on a SeaweedFS that shares the cores, not on the disk.
     """
     cores = len(os.sched_getaffinity(0))
     with (
         tempfile.TemporaryDirectory(prefix="raymorph-") as scratch,
-        own_s3() if s3 else nullcontext() as server,
+        temporary_s3() if s3 else nullcontext() as server,
         ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool,
     ):
-        write_orl(orl := Path(scratch, "orl"))
+        orl = Path(scratch, "orl")
+        write_orl(orl)
         root = f"s3://{server.BUCKET}" if server else scratch
-        small, large = (commands(orl, root, *job) for job in ((SMALL_PHOTOS, SMALL_MORPHS), (photos, morphs)))
+        small_job = job_commands(orl, root, SMALL_JOB_PHOTOS, SMALL_JOB_MORPHS)
+        large_job = job_commands(orl, root, photos, morphs)
 
-        def bare(stage: str) -> float:
+        def bare_rate_on_all_cores(stage: str) -> float:
             with patch.dict(os.environ, OMP_NUM_THREADS="1"):  # As Ray sets it, or NumPy's threads fight over cores.
                 return sum(pool.map(bare_rate, [orl] * cores, [stage] * cores))
 
-        bare(STAGES[0])  # The processes start at different speeds.
-        for stage, (few, small_job), (many, large_job) in zip(STAGES, small, large, strict=True):
-            short, before, long, after = small_job(), bare(stage), large_job(), bare(stage)
-            rate = (many - few) / (long - short)
-            figures = {"per_second": rate, "bare": [before, after], "time_ratio": (before + after) / 2 / rate}
-            print(json.dumps({"stage": stage, "seconds": [short, long]} | figures), flush=True)
+        bare_rate_on_all_cores(STAGES[0])  # A round to discard, as the processes start at different speeds.
+        for stage, small, large in zip(STAGES, small_job, large_job, strict=True):
+            figures = measure_stage(small, large, partial(bare_rate_on_all_cores, stage))
+            print(json.dumps({"stage": stage} | figures), flush=True)
 
 
 if __name__ == "__main__":

@@ -16,10 +16,12 @@ import psutil
 from benchmarks.ports import free_port
 from benchmarks.s3_server import S3Server
 
+POLL_SECONDS = 0.25
+
 
 @contextmanager
-def own_s3() -> Iterator[S3Server]:
-    """A fresh server, which this process and its children then take for S3."""
+def temporary_s3() -> Iterator[S3Server]:
+    """Runs a fresh S3 server, and points this process and its children at it through the environment."""
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         del os.environ[name]
     os.environ |= {
@@ -35,30 +37,41 @@ def own_s3() -> Iterator[S3Server]:
 
 
 @dataclass(frozen=True)
-class Watched:
+class CommandUsage:
+    """What one command took in time, memory and traffic."""
+
     seconds: float
     driver_mb: float
-    """Peak resident memory, as the kernel keeps it."""
+    """The driver's peak resident memory, as the kernel keeps it."""
     actor_mb: float
-    """Of the largest actor."""
+    """The same for the largest actor."""
     read_mb: float
-    """From S3, by the driver and the actors together."""
+    """What the driver and the actors together read from S3."""
 
 
-def watch(server: S3Server, *arguments: str) -> Watched:
-    start, sent, driver, actor = time.perf_counter(), server.bytes_sent(), 0.0, 0.0
-    with psutil.Popen([sys.executable, "-m", "raymorph", *arguments], stdout=sys.stderr) as process:
-        while process.poll() is None:
-            with suppress(psutil.Error, OSError, StopIteration):
-                driver = max(driver, _peak_mb(process))
-                actors = (child for child in process.children(True) if child.name().startswith("ray::MapWorker"))
-                actor = max([actor, *map(_peak_mb, actors)])
-            time.sleep(0.25)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, arguments)
-    return Watched(time.perf_counter() - start, driver, actor, (server.bytes_sent() - sent) / 1e6)
+def watch(server: S3Server, *arguments: str) -> CommandUsage:
+    """Runs `raymorph ARGUMENTS` to its end, and measures it."""
+    start = time.perf_counter()
+    bytes_sent_before = server.bytes_sent()
+    driver_mb = 0.0
+    actor_mb = 0.0
+    with psutil.Popen([sys.executable, "-m", "raymorph", *arguments], stdout=sys.stderr) as driver:
+        while driver.poll() is None:
+            with suppress(psutil.Error, OSError, StopIteration):  # A process can end while it is being read.
+                driver_mb = max(driver_mb, _peak_mb(driver))
+                for child in driver.children(recursive=True):
+                    if child.name().startswith("ray::MapWorker"):
+                        actor_mb = max(actor_mb, _peak_mb(child))
+            time.sleep(POLL_SECONDS)
+    if driver.returncode:
+        raise subprocess.CalledProcessError(driver.returncode, arguments)
+    seconds = time.perf_counter() - start
+    read_mb = (server.bytes_sent() - bytes_sent_before) / 1e6
+    return CommandUsage(seconds, driver_mb, actor_mb, read_mb)
 
 
 def _peak_mb(process: psutil.Process) -> float:
+    """The most memory that the process has had resident so far."""
     lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) * 1024 / 1e6
+    kibibytes = next(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
+    return kibibytes * 1024 / 1e6
