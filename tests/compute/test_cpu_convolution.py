@@ -11,27 +11,27 @@ pytestmark = pytest.mark.skipif(not is_supported(nn.Conv2d(1, 1, 1), torch.float
 
 
 def assert_same_pass(plain, x):
-    found = []
+    results = []
     for network in (rewrite(plain, torch.float32), plain):
         output = network(x.requires_grad_())
-        found.append((output, *torch.autograd.grad(output, x, torch.arange(output.numel()).view_as(output).sin())))
-    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+        mix = torch.arange(output.numel()).view_as(output).sin()
+        (gradient,) = torch.autograd.grad(output, x, mix)
+        results.append((output, gradient))
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
 @st.composite
 def layers(draw):
-    side, kind = draw(st.integers(1, 7)), draw(st.sampled_from(["dense", "depthwise", "transposed"]))
+    side = draw(st.integers(1, 7))
+    kind = draw(st.sampled_from(["dense", "depthwise", "transposed"]))
     shape = {"kernel_size": side, "padding": draw(st.integers(0, side - 1)), "bias": draw(st.booleans())}
     torch.manual_seed(0)
     if kind == "transposed":
         return nn.ConvTranspose2d(4, 3, stride=2, **shape)
-    return nn.Conv2d(
-        4,
-        4 if kind == "depthwise" else 5,
-        stride=draw(st.integers(1, 2)),
-        groups=4 if kind == "depthwise" else 1,
-        **shape,
-    )
+    stride = draw(st.integers(1, 2))
+    if kind == "depthwise":
+        return nn.Conv2d(4, 4, stride=stride, groups=4, **shape)
+    return nn.Conv2d(4, 5, stride=stride, **shape)
 
 
 @settings(max_examples=150)
@@ -47,7 +47,9 @@ class Unusual(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.up, self.relu, self.hooked = nn.ConvTranspose2d(4, 4, 4, 2, 1), nn.ReLU(), nn.Conv2d(4, 4, 1)
+        self.up = nn.ConvTranspose2d(4, 4, 4, 2, 1)
+        self.relu = nn.ReLU()
+        self.hooked = nn.Conv2d(4, 4, 1)
         self.hooked.register_forward_hook(lambda _, __, output: -output)
         self.others = nn.Sequential(
             nn.Conv2d(4, 4, 3, padding=1, padding_mode="reflect"),
@@ -57,7 +59,9 @@ class Unusual(nn.Module):
         )
 
     def forward(self, x):
-        return self.others(self.hooked(self.up(self.relu(x)).add_(self.up.weight.sum() / self.up.in_channels)))
+        x = self.up(self.relu(x))
+        x.add_(self.up.weight.sum() / self.up.in_channels)
+        return self.others(self.hooked(x))
 
 
 def test_a_users_unusual_network_stays_the_same_function():

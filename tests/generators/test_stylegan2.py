@@ -35,7 +35,8 @@ def seeded(layout, spread_and_mean):
         return torch.from_numpy(mean + spread * values).float()
 
     def tensor(key, shape):
-        count, shift = math.prod(shape), zlib.crc32(key.encode()) % SHIFTS
+        count = math.prod(shape)
+        shift = zlib.crc32(key.encode()) % SHIFTS
         return storage(count, *spread_and_mean(key, shape))[shift : shift + count].view(shape)
 
     return {key: tensor(key, shape) if shape else torch.tensor(0) for key, shape in layout.items()}
@@ -48,16 +49,16 @@ def usual(key, shape):
     return 0.1, 1 if key.endswith(("weight", "running_var")) else 0
 
 
-def e4e_kind(key, shape):
+def e4e_spread_and_mean(key, shape):
     special = {
         ("kernel",): (0.05, 0.25),
         ("modulation.bias",): (0.1, 1),
         ("noise.weight",): (0.1, 0),
         ("res_layer.2.weight", "res_layer.4.weight", "input_layer.2.weight"): (0.05, 0.3),
     }
-    for endings, kind in special.items():
+    for endings, spread_and_mean in special.items():
         if key.endswith(endings):
-            return kind
+            return spread_and_mean
     if "to_rgb" in key and "modulation" not in key:
         return 0.1, 0
     return (1, 0) if len(shape) > 1 and (key.startswith("decoder") or "linear" in key) else usual(key, shape)
@@ -76,7 +77,7 @@ def write_e4e(path, size=32, latent=16, widths=None):
     """A seeded checkpoint in the official layout, narrow by default. In a weights folder, name it e4e_own.pt."""
     levels = size.bit_length() - 2
     checkpoint = {
-        "state_dict": seeded(e4e_layout(latent, (widths or (8,) * levels)[:levels]), e4e_kind),
+        "state_dict": seeded(e4e_layout(latent, (widths or (8,) * levels)[:levels]), e4e_spread_and_mean),
         "latent_avg": seeded({"latent_avg": (2 * levels, latent)}, lambda *_: (0.2, 0))["latent_avg"],
         "opts": {"encoder_type": "Encoder4Editing", "stylegan_size": size, "start_from_latent_avg": True},
     }
@@ -116,12 +117,12 @@ def test_the_keys_and_shapes_are_the_official_checkpoints():
 
 def test_latents_and_images_equal_the_authors(tmp_path):
     generator = load_stylegan2(write_e4e(tmp_path / "e4e.pt", 64, 512, OFFICIAL_WIDTHS))
-    found = generator.encode(pictures(1, 512))
-    assert (generator.view, generator.size, found.shape) == (MASTER, 64, (1, 10, 512))
-    assert some(found) == pytest.approx(
+    encoded = generator.encode(pictures(1, 512))
+    assert (generator.view, generator.size, encoded.shape) == (MASTER, 64, (1, 10, 512))
+    assert some(encoded) == pytest.approx(
         [-0.06309, 0.33948, -0.29368, -0.49357, -0.4367, 0.15601, -0.1403, 0.5208], abs=1e-4
     )
-    assert some(generator.decode(found)) == pytest.approx(
+    assert some(generator.decode(encoded)) == pytest.approx(
         [0.45298, 0.3448, 0.43155, 0.35927, 0.28877, 0.44301, 0.46075, 0.45449], abs=1e-4
     )
 
@@ -149,6 +150,6 @@ def test_the_fast_copies_compute_the_same(narrow, dtype, tolerance):
         return encode(pictures(1, 32)), images, *torch.autograd.grad(images.square().sum(), start)
 
     fast = results(narrow.encode.fast(dtype), narrow.decode.fast(dtype))
-    for found, plain in zip(fast, results(narrow.encode, narrow.decode), strict=True):
-        assert found.dtype == torch.float32
-        assert (found - plain).norm() < tolerance * plain.norm()
+    for result, plain in zip(fast, results(narrow.encode, narrow.decode), strict=True):
+        assert result.dtype == torch.float32
+        assert (result - plain).norm() < tolerance * plain.norm()

@@ -18,14 +18,15 @@ def test_ms_ssim_equals_an_independent_implementation(side):
 def test_ms_ssim_has_a_finite_gradient_for_equal_opposite_flat_and_overshooting_images(side):
     x = pictures(1, side)
     morphs = torch.cat([x, 1 - x, 0 * x, 3 * x - 2]).requires_grad_()
-    found = ms_ssim(morphs, x.expand_as(morphs))
-    assert found[0].item() == pytest.approx(1)
-    assert (found[1:] < 0.5).all()
-    assert torch.autograd.grad(found.sum(), morphs)[0].isfinite().all()
+    similarities = ms_ssim(morphs, x.expand_as(morphs))
+    assert similarities[0].item() == pytest.approx(1)
+    assert (similarities[1:] < 0.5).all()
+    assert torch.autograd.grad(similarities.sum(), morphs)[0].isfinite().all()
 
 
 def test_the_identity_terms_are_the_mean_and_the_gap_of_the_cosine_distances():
-    a, b = torch.tensor([[2.0, 0.0]] * 2), torch.tensor([[0.0, 5.0]] * 2)
+    a = torch.tensor([[2.0, 0.0]] * 2)
+    b = torch.tensor([[0.0, 5.0]] * 2)
     morphs = torch.tensor([[3.0, 4.0], [1.0, 1.0]])
     assert identity(morphs, a, b).tolist() == pytest.approx([0.3, 1 - 0.5**0.5])
     assert identity_difference(morphs, a, b).tolist() == pytest.approx([0.2, 0], abs=1e-6)

@@ -23,8 +23,8 @@ def test_adam_is_pytorchs_adam():
 
 
 def test_lbfgs_finds_a_known_minimum_for_latents_of_any_shape():
-    found = minimise(rosenbrock, STARTS.view(3, 1, 2), LBFGS(0.5), 150)
-    torch.testing.assert_close(found, torch.ones(3, 1, 2).double(), atol=1e-5, rtol=0)
+    points = minimise(rosenbrock, STARTS.view(3, 1, 2), LBFGS(0.5), 150)
+    torch.testing.assert_close(points, torch.ones(3, 1, 2).double(), atol=1e-5, rtol=0)
 
 
 def test_lbfgs_solves_an_ill_conditioned_problem_that_adam_does_not():
@@ -41,7 +41,12 @@ def test_lbfgs_solves_an_ill_conditioned_problem_that_adam_does_not():
 @pytest.mark.parametrize("passes", [0, 1, 7])
 def test_a_pass_is_one_evaluation(passes):
     calls = []
-    minimise(lambda points: calls.append(1) or rosenbrock(points), STARTS, LBFGS(0.1), passes)
+
+    def counted_loss(points):
+        calls.append(points)
+        return rosenbrock(points)
+
+    minimise(counted_loss, STARTS, LBFGS(0.1), passes)
     assert len(calls) == passes
 
 
@@ -50,13 +55,13 @@ def test_a_sample_that_starts_at_its_minimum_stays_there():
 
 
 def test_lbfgs_backs_away_from_where_the_loss_is_not_finite():
-    found = minimise(lambda x: (x - x.log()).sum(1), torch.tensor([[3.0]]), LBFGS(50), 40)
-    assert found.item() == pytest.approx(1, abs=1e-3)
+    points = minimise(lambda x: (x - x.log()).sum(1), torch.tensor([[3.0]]), LBFGS(50), 40)
+    assert points.item() == pytest.approx(1, abs=1e-3)
 
 
 @pytest.mark.parametrize("rule", [lambda: LBFGS(0.1), lambda: Adam(0.05)], ids=["lbfgs", "adam"])
 def test_a_broken_sample_becomes_nan_and_harms_no_other(rule):
     poison = torch.tensor([1, torch.nan, 1])
-    found = minimise(lambda points: poison * rosenbrock(points), STARTS, rule(), 20)
-    assert found[1].isnan().all()
-    assert torch.equal(found[::2], minimise(rosenbrock, STARTS[::2], rule(), 20))
+    points = minimise(lambda points: poison * rosenbrock(points), STARTS, rule(), 20)
+    assert points[1].isnan().all()
+    assert torch.equal(points[::2], minimise(rosenbrock, STARTS[::2], rule(), 20))

@@ -12,7 +12,8 @@ _POOL = torch.tensor(np.random.RandomState(0).uniform(-1, 1, 1_000_003), dtype=t
 
 def _uniform(name, shape):
     """In −1 to 1. Going round one pool is much quicker than drawing a hundred million numbers."""
-    count, start = math.prod(shape), zlib.crc32(name.encode()) % len(_POOL)
+    count = math.prod(shape)
+    start = zlib.crc32(name.encode()) % len(_POOL)
     if start + count <= len(_POOL):
         return _POOL[start : start + count].clone().view(shape)
     return _POOL.roll(-start).repeat(count // len(_POOL) + 1).resize_(shape)
@@ -21,7 +22,8 @@ def _uniform(name, shape):
 def weights(layout):
     state = {}
     for name, shape in layout.items():
-        values, (layer, _, kind) = _uniform(name, shape), name.rpartition(".")
+        values = _uniform(name, shape)
+        layer, _, kind = name.rpartition(".")
         if len(shape) > 1:
             values *= math.sqrt(4.5 / math.prod(shape[1:]))
         elif kind in ("bias", "running_mean"):

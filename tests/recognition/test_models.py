@@ -20,9 +20,12 @@ from raymorph.views import DLIB_CHIP, MASTER, cut
 
 def masters(folder, sources):
     """The crops in which a face is found, and their sources."""
-    detect, crops = Dlib(DLIB_WEIGHTS.find()), {}
+    detect = Dlib(DLIB_WEIGHTS.find())
+    crops = {}
     for source in sources:
-        if (landmarks := detect(photo := read_photo(folder / source))) is not None:
+        photo = read_photo(folder / source)
+        landmarks = detect(photo)
+        if landmarks is not None:
             crops[source] = png.encode(align(photo, landmarks, 192)[0])
     return png.decode(crops.values()), list(crops)
 
@@ -49,13 +52,15 @@ def scores(name, images, subjects):
     system = find_system(name).load().fast(torch.float32)
     embeddings = torch.cat([system(batch, MASTER) for batch in images.split(16)])
     a, b = np.triu_indices(len(images), 1)
-    values, same = similarity(embeddings[a], embeddings[b], system.comparator).numpy(), subjects[a] == subjects[b]
+    values = similarity(embeddings[a], embeddings[b], system.comparator).numpy()
+    same = subjects[a] == subjects[b]
     return values[same], np.sort(values[~same])[::-1]
 
 
 def test_the_port_equals_dlib(orl_faces):
     installed = find_system("dlib")
-    chips = torch.cat([cut(orl_faces[0][::80], MASTER, DLIB_CHIP, 150), torch.rand(2, 3, 150, 150)])
+    faces, _ = orl_faces
+    chips = torch.cat([cut(faces[::80], MASTER, DLIB_CHIP, 150), torch.rand(2, 3, 150, 150)])
     chips[0, 0] *= 0.6  # ORL is grey; this shows the colour order.
     pixels = png.to_bytes(chips)
     reference = dlib.face_recognition_model_v1(str(dlib_resnet.WEIGHTS.find()))
@@ -65,9 +70,10 @@ def test_the_port_equals_dlib(orl_faces):
 
 def test_the_fast_network_gives_the_plain_ones_embeddings_and_gradients(name, orl_faces):
     plain = find_system(name).load()
+    faces, _ = orl_faces
 
     def run(system):
-        images = orl_faces[0][:30:10].clone().requires_grad_()
+        images = faces[:30:10].clone().requires_grad_()
         embeddings = system(images, MASTER)
         return embeddings.detach(), torch.autograd.grad(embeddings[:, :64].sum(), images)[0].flatten(1)
 
@@ -84,8 +90,9 @@ def test_orl_is_told_apart(name, orl_faces):
     images, sources = orl_faces
     assert len(sources) >= 396
     genuine, impostors = scores(name, images, np.array([source.split("/")[0] for source in sources]))
-    errors = np.arange(len(genuine)) / len(genuine), (impostors > np.sort(genuine)[:, None]).mean(1)
-    equal_error_rate = np.maximum(*errors).min()
+    false_non_match_rates = np.arange(len(genuine)) / len(genuine)
+    false_match_rates = (impostors > np.sort(genuine)[:, None]).mean(1)
+    equal_error_rate = np.maximum(false_non_match_rates, false_match_rates).min()
     assert equal_error_rate < {"dlib": 0.0034, "mobilefacenet": 0.0018, "sface": 0.0006}[name] + 0.002
 
 

@@ -21,7 +21,9 @@ class Network(nn.Module):
     def __init__(self, form):
         super().__init__()
         torch.manual_seed(0)
-        self.form, self.squeeze, self.out = form, nn.Conv2d(8, 8, 1), nn.Linear(128, 6)
+        self.form = form
+        self.squeeze = nn.Conv2d(8, 8, 1)
+        self.out = nn.Linear(128, 6)
         self.body = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.PReLU(8), nn.BatchNorm2d(8), nn.MaxPool2d(2))
         self.token = nn.Sequential(nn.LayerNorm(16), nn.Linear(16, 16), nn.GELU())
 
@@ -47,7 +49,8 @@ def install(folder, form="plain", opset=13, description=DESCRIPTION):
 def test_a_users_model_scores_as_onnx_runtime_does_and_can_be_optimised_against(own_weights, form, opset):
     install(own_weights, form, opset)
     assert installed_names() == ["dlib", "mine"]
-    system, crops = find_system("mine").load(), tiny.images(3, 16)
+    system = find_system("mine").load()
+    crops = tiny.images(3, 16)
     session = onnxruntime.InferenceSession(own_weights / "mine.onnx")
     for crop, embedding in zip(crops, system(crops, ARCFACE), strict=True):
         pixels = ((255 * crop.permute(1, 2, 0).numpy()[None, ..., ::-1] - [100, 120, 140]) / 64).astype(np.float32)
@@ -57,9 +60,11 @@ def test_a_users_model_scores_as_onnx_runtime_does_and_can_be_optimised_against(
     recipe = Recipe(optimiser="fast", face_passes=0, morph_passes=20, pixel_weight=1, precision="bfloat16")
     method = TwoPhase(tiny.generator(), [(system, 1)], recipe)
     faces = method.invert(tiny.images(4))
-    a, b = faces[:2], faces[2:]
+    a = faces[:2]
+    b = faces[2:]
     targets = method.worst_cases(a.embeddings, b.embeddings)
-    before, after = (method.loss(m.morph(a, b), targets).sum() for m in (method.with_passes(0), method))
+    before = method.loss(method.with_passes(0).morph(a, b), targets).sum()
+    after = method.loss(method.morph(a, b), targets).sum()
     assert after < 0.8 * before
 
 

@@ -47,19 +47,19 @@ def test_a_plug_in_keeps_its_case_and_takes_a_weight():
     ((system, weight),) = find_weighted(["MyFr:Make:2"])
     assert (system.name, weight, system.file.origin.name) == ("MyFr:Make", 2, "MyFr.py")
     assert system.load()(tiny.images(2), MASTER).equal(tiny.system()(tiny.images(2), MASTER))
-    assert [one.name for one in find_systems(["MyFr:Make", "DLIB", "dlib", "MyFr:Make"])] == ["MyFr:Make", "dlib"]
-    assert [one.name for one in find_systems([])] == ["dlib"]
+    assert [system.name for system in find_systems(["MyFr:Make", "DLIB", "dlib", "MyFr:Make"])] == ["MyFr:Make", "dlib"]
+    assert [system.name for system in find_systems([])] == ["dlib"]
     with pytest.raises(UserError, match="needs a number"):
         named_numbers(["MyFr:Make"])
 
 
 @pytest.mark.parametrize("change", [{"SEED": 1}, {"COMPARATOR": "euclidean"}])
 def test_a_changed_plug_in_has_another_key_and_a_worker_refuses_it(change):
-    drivers = find_system("MyFr:Make")
+    on_driver = find_system("MyFr:Make")
     vars(sys.modules["MyFr"]).update(change)
-    assert find_system("MyFr:Make").key != drivers.key
+    assert find_system("MyFr:Make").key != on_driver.key
     with pytest.raises(UserError, match="not the same on a worker"):
-        drivers.load()
+        on_driver.load()
 
 
 @pytest.mark.parametrize(

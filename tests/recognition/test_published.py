@@ -40,26 +40,33 @@ EACH_KIND_OF_LAYER = ("arcface of facexlib", "magface", "facenet", "pocketnet", 
 
 
 def file_of(name, folder):
-    return folder / list(BUILT_IN[name][0].sha256)[-1]
+    return folder / list(BUILT_IN[name].weights.sha256)[-1]
 
 
 def hollow(case):
-    """The layout in a file of a few kilobytes."""
-    return {key: torch.ones(()).expand(shape) for key, shape in AUTHORS[case][0]().layout().items()}
+    """Tensors with the case's keys and shapes, which make a file of only a few kilobytes."""
+    port, _, _ = AUTHORS[case]
+    return {key: torch.ones(()).expand(shape) for key, shape in port().layout().items()}
 
 
 @pytest.mark.parametrize("case", AUTHORS)
 def test_a_system_equals_its_authors_and_so_does_its_fast_form(case, tmp_path):
-    (port, digest, expected), name, path = AUTHORS[case], case.split()[0], tmp_path / "published"
-    layout, (_, description, load) = port().layout(), BUILT_IN[name]
+    port, digest, expected = AUTHORS[case]
+    name = case.split()[0]
+    path = tmp_path / "published"
+    layout = port().layout()
+    _, description, load = BUILT_IN[name]
     assert seeded.layout_digest(layout) == digest
-    state = seeded.weights(layout) | ({CLASSIFIERS[case]: torch.ones(9)} if case in CLASSIFIERS else {})
+    state = seeded.weights(layout)
+    if case in CLASSIFIERS:
+        state[CLASSIFIERS[case]] = torch.ones(9)
     if case == "adaface of hub":
         safetensors.torch.save_file(state, path)
     else:
         stored = {"epoch": 25, "state_dict": state} if name in ("magface", "adaface") else state
         torch.save(stored, path, _use_new_zipfile_serialization=name not in ("curricularface", "facenet", "vggface"))
-    system, images = load(path, description), seeded.pictures(description.size).permute(0, 3, 1, 2) / 255
+    system = load(path, description)
+    images = seeded.pictures(description.size).permute(0, 3, 1, 2) / 255
     path.unlink()
     assert description.view == ((0.099, 0.145, 0.802) if name == "facenet" else ARCFACE)
     embeddings = system(images, description.view)
@@ -88,7 +95,8 @@ def test_a_system_equals_its_authors_and_so_does_its_fast_form(case, tmp_path):
     ],
 )
 def test_another_models_file_is_refused_by_name(own_weights, case, name, likeness):
-    torch.save(hollow(case), path := file_of(name, own_weights))
+    path = file_of(name, own_weights)
+    torch.save(hollow(case), path)
     with pytest.raises(UserError, match=f"^{path} is not {name}: it looks like {likeness};"):
         find_system(name)
 
@@ -120,7 +128,8 @@ def test_lightnings_bookkeeping_is_passed_over_without_lightning(own_weights, mo
 
 
 def test_any_other_object_and_a_cut_file_are_refused(own_weights):
-    torch.save(hollow("pocketnet") | {"folder": own_weights}, path := own_weights / "pocketnet.pth")
+    path = own_weights / "pocketnet.pth"
+    torch.save(hollow("pocketnet") | {"folder": own_weights}, path)
     for data in (path.read_bytes(), path.read_bytes()[:999], b"<html>Sign in</html>", b""):
         path.write_bytes(data)
         with pytest.raises(UserError, match=f"^{path} cannot be read as pocketnet"):

@@ -19,7 +19,8 @@ def test_the_worst_case_on_the_sphere_halves_the_angle():
 
 
 def test_the_euclidean_worst_case_is_the_midpoint():
-    a, b = torch.tensor([0.0, 0.0]), torch.tensor([6.0, 8.0])
+    a = torch.tensor([0.0, 0.0])
+    b = torch.tensor([6.0, 8.0])
     assert worst_case(a, b, "euclidean").tolist() == [3, 4]
     assert (similarity(a, b, "euclidean"), dissimilarity(a, b, "euclidean")) == (-10, 10)
 
@@ -37,7 +38,8 @@ def test_the_angle_is_exact_with_a_finite_slope(degrees):
 
 
 def test_an_embedding_is_the_same_alone_in_a_batch_and_under_a_training_parent():
-    system, images = tiny.system(), tiny.images(3)
+    system = tiny.system()
+    images = tiny.images(3)
     before = system(images, TIGHT)
     nn.Sequential(system).train()
     torch.testing.assert_close(system(images[:1], TIGHT), before[:1])

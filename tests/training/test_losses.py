@@ -26,7 +26,7 @@ def test_a_linear_critic_is_penalised_by_its_two_slopes_apart(image_slope, laten
         return image_slope * images.sum((1, 2, 3)) / 2 + latent_slope * latents.sum(1) / 3
 
     penalties = gradient_penalties(critic, joint(1, 2), joint(-3, 5), torch.tensor([0.2, 0.9]))
-    assert [p.item() for p in penalties] == pytest.approx(expected, abs=1e-6)
+    assert [penalty.item() for penalty in penalties] == pytest.approx(expected, abs=1e-6)
 
 
 def test_penalties_are_taken_at_one_mix_per_sample_and_reach_the_critics_weights():

@@ -28,11 +28,15 @@ def outcome(settings, replicas):
     """The gradients of both updates of a step, each worker's own gap, and the weights after two more."""
     images = (255 * tiny.images(settings.batch, seed=settings.seed)).byte().numpy()[replicas.rows(settings.batch)]
     batches = Batches(SimpleNamespace(take=lambda *_: images), settings, CPU, replicas)
-    trainer, gradients, gaps = WaliTrainer(settings, [(tiny.system(), 1.0)], 3, CPU, replicas), [], []
+    trainer = WaliTrainer(settings, [(tiny.system(), 1.0)], 3, CPU, replicas)
+    gradients = []
+    gaps = []
+
+    def record_gradients(optimiser, *_):
+        gradients.append([parameter.grad for parameter in optimiser.param_groups[0]["params"]])
+
     for optimiser in trainer.optimisers.values():
-        optimiser.register_step_pre_hook(
-            lambda own, *_: gradients.append([p.grad for p in own.param_groups[0]["params"]])
-        )
+        optimiser.register_step_pre_hook(record_gradients)
     gap = trainer._gap
     trainer._gap = lambda *ends: gaps.append(gap(*ends)) or gaps[-1]
     losses = [trainer.step(step, batches) for step in range(3)]
@@ -96,15 +100,22 @@ def test_two_workers_train_the_vqgan_that_one_does(folder):
 
 
 def test_workers_share_each_collection_evenly_in_runs_of_storage():
-    collections, parts = ["a"] * 9 + ["b"] * 3 + ["c"], [*"313131222", *"444", "5"]
+    collections = ["a"] * 9 + ["b"] * 3 + ["c"]
+    parts = [*"313131222", *"444", "5"]
     assert owners(collections, parts, 3).tolist() == [2, 0, 2, 0, 2, 0, 1, 1, 1, 0, 1, 2, 0]
 
 
 def test_a_stream_holds_a_window_shows_each_face_once_an_epoch_and_starts_anywhere():
-    members, parts, loads = np.arange(0, 2000, 2), [str(face // 100) for face in range(2000)], []
+    members = np.arange(0, 2000, 2)
+    parts = [str(face // 100) for face in range(2000)]
+    loads = []
+
+    def load(faces):
+        loads.append(len(faces))
+        return faces
 
     def stream():
-        return Stream(lambda faces: loads.append(len(faces)) or faces, members, parts, window=256, seed=0)
+        return Stream(load, members, parts, window=256, seed=0)
 
     shown = stream().take(0, 2000)
     assert sorted(shown[:1000]) == sorted(shown[1000:]) == members.tolist()
