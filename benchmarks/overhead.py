@@ -18,9 +18,9 @@ import tyro
 from benchmarks.s3_server import S3Server
 from benchmarks.watch import temporary_s3
 from raymorph.compute.hardware import tune_process
-from raymorph.morphing.method import Inverted
+from raymorph.morphing.morpher import InvertedFaces
 from raymorph.presets import PRESETS
-from raymorph.stages.generate.setup import latents_key, set_up
+from raymorph.stages.generate.naming import latents_key, set_up
 from raymorph.stages.pairs import pairs
 from raymorph.storage.files import put_once
 from raymorph.storage.paths import StoragePath, list_files, to_path
@@ -57,19 +57,19 @@ def bare_rate(location: StoragePath, core: int, batch_count: int) -> float:
     tune_process()
     torch.set_num_threads(1)
     workspace = Workspace.open(location)
-    setup, run = set_up(workspace, PRESETS[workspace.preset].generate)
+    ((setup, run),) = set_up(workspace, PRESETS[workspace.preset].generate)
     (pair_set,) = pair_sets(workspace).values()
     sources = read_sources(workspace, latents_key(run), faces_of(workspace, pair_set.segments), {})
     latents, *embeddings = map(torch.from_numpy, sources.vectors)
-    faces = Inverted(latents, embeddings)
+    faces = InvertedFaces(latents, embeddings)
     face_ids = [face_id for row in pair_set.rows(workspace) for face_id in row[:2]]
-    batches = torch.from_numpy(sources.places(face_ids)).view(-1, 2).split(BATCH)
+    batches = torch.from_numpy(sources.indices(face_ids)).view(-1, 2).split(BATCH)
 
-    method = setup.method()
-    method.with_passes(2).morph(faces[batches[0][:, 0]], faces[batches[0][:, 1]])  # to warm up
+    morpher = setup.morpher()
+    morpher.with_at_most(2).morph(faces[batches[0][:, 0]], faces[batches[0][:, 1]])  # to warm up
     start = time.perf_counter()
     for batch in batches[core * batch_count : (core + 1) * batch_count]:
-        method.morph(faces[batch[:, 0]], faces[batch[:, 1]])
+        morpher.morph(faces[batch[:, 0]], faces[batch[:, 1]])
     return batch_count * BATCH / (time.perf_counter() - start)
 
 

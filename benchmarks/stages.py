@@ -15,7 +15,6 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -35,8 +34,7 @@ from raymorph.faces.orl import write_orl
 from raymorph.faces.outlines import Outlines
 from raymorph.mad.exported import encoded
 from raymorph.mad.framing import shared_framing
-from raymorph.morphing.landmark import Landmark
-from raymorph.morphing.method import Recipe
+from raymorph.morphing.methods.landmark import LandmarkMorpher
 from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import find_system, find_systems
 from raymorph.stages.embeddings.reading import Embedder, EmbeddingSpec, scorer
@@ -126,12 +124,12 @@ def bare_batches(orl: Path) -> dict[str, Callable[[], object]]:
     crop = partial(cropped, photo_openers, aligner, scorer(find_system("dlib")))
 
     masters = png.decode(row["image"] for row in crop())
-    method = Landmark(Recipe(), Outlines())
-    faces = replace(method.invert(masters), masters=masters)
+    morpher = LandmarkMorpher(Outlines())
+    faces = morpher.invert_with_photos(masters)
 
     def morph() -> list[bytes]:
         partners = faces[torch.arange(BATCH).roll(1)]
-        return [png.encode_morph(image) for image in method.morph(faces, partners)]
+        return [png.encode_morph(image) for image in morpher.morph(faces, partners)]
 
     morph_files = {str(number): data for number, data in enumerate(morph())}
     detector = HogDetector()

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from raymorph.errors import UserError
-from raymorph.morphing.two_phase import Recipe, TwoPhase
+from raymorph.morphing.two_phase import Search, TwoPhase
 from raymorph.recognition.catalog import find_system, installed_names
 from raymorph.views import ARCFACE
 from tests import tiny
@@ -57,14 +57,14 @@ def test_a_users_model_scores_as_onnx_runtime_does_and_can_be_optimised_against(
         feed = pixels if form == "channels last" else pixels.transpose(0, 3, 1, 2)
         assert np.allclose(embedding, session.run(None, {session.get_inputs()[0].name: feed})[0][0], atol=1e-5)
 
-    recipe = Recipe(optimiser="fast", face_passes=0, morph_passes=20, pixel_weight=1, precision="bfloat16")
-    method = TwoPhase(tiny.generator(), [(system, 1)], recipe)
-    faces = method.invert(tiny.images(4))
+    search = Search(optimiser="fast", face_passes=0, morph_passes=20, pixel_weight=1, precision="bfloat16")
+    morpher = TwoPhase(tiny.generator(), [(system, 1)], search)
+    faces = morpher.invert(tiny.images(4))
     a = faces[:2]
     b = faces[2:]
-    targets = method.worst_cases(a.embeddings, b.embeddings)
-    before = method.loss(method.with_passes(0).morph(a, b), targets).sum()
-    after = method.loss(method.morph(a, b), targets).sum()
+    targets = morpher.worst_cases(a.embeddings, b.embeddings)
+    before = morpher.loss(morpher.with_passes(0, 0).morph(a, b), targets).sum()
+    after = morpher.loss(morpher.morph(a, b), targets).sum()
     assert after < 0.8 * before
 
 
