@@ -16,69 +16,117 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from benchmarks.seeded import faces, mobilefacenet, wali
+from benchmarks import seeded
 from raymorph.compute.hardware import best_device, device_name, now, resolve_precision, tune_process
+from raymorph.families.snapshot import load_snapshot
+from raymorph.families.wali import FLAT
 from raymorph.generators.generator import Generator
-from raymorph.generators.snapshot import load_snapshot
-from raymorph.morphing import benchmark as timing
-from raymorph.morphing.method import Recipe
-from raymorph.morphing.methods import default_batch, recorded
-from raymorph.morphing.settings import Generate
-from raymorph.morphing.two_phase import TwoPhase
+from raymorph.morphing import benchmark
+from raymorph.morphing.benchmark import GROUP_SIZE
+from raymorph.morphing.method import Context
+from raymorph.morphing.methods.wali import Wali, WaliSettings
+from raymorph.morphing.morpher import default_batch
+from raymorph.morphing.two_phase import Search, TwoPhase
+from raymorph.morphing.two_phase_method import search_of
 from raymorph.recognition.system import System
 from raymorph.storage import png
 from raymorph.storage.contents import FileContents
 
-MOST = {"embedding": 1e-3, "gradient": 0.05, "search": 0.3, "fast_embedding": 0.3}
-"""Relative differences from the CPU's float32: of a pass, of what a short search changes in the picture, and of a pass
-in the default precision. A wrong result differs by about 1."""
+CPU = torch.device("cpu")
+MOST_DIFFERENCES = {"embedding": 1e-3, "gradient": 0.05, "search": 0.3, "fast_embedding": 0.3}
+"""The limits on relative differences from the CPU's float32: of a pass, of what a short search changes in the picture,
+and of a pass in the default precision. A wrong result differs by about 1."""
 
 
-def method(generator: Generator, system: System, device: torch.device, settings: Generate) -> TwoPhase:
-    recipe = replace(Recipe(**(values := recorded(settings))), precision=resolve_precision(values["precision"], device))
-    return TwoPhase(copy.deepcopy(generator).to(device), [(copy.deepcopy(system).to(device), 1)], recipe)
+def default_search(optimiser: str, precision: str, layout: str | None) -> Search:
+    """What `generate --method wali` runs with this optimiser."""
+    (recipe,) = Wali().recipes(WaliSettings(), Context(optimiser=optimiser, precision=precision, layout=layout))
+    return search_of(recipe)
 
 
-def one_pass(method: TwoPhase, latents: Tensor) -> tuple[Tensor, Tensor]:
+def morpher_on(device: torch.device, generator: Generator, system: System, search: Search) -> TwoPhase:
+    return TwoPhase(copy.deepcopy(generator).to(device), [(copy.deepcopy(system).to(device), 1)], search)
+
+
+def one_pass(morpher: TwoPhase, latents: Tensor) -> tuple[Tensor, Tensor]:
+    """The embeddings of the latents' images, and the gradient of their distance to a fixed target."""
     latents = latents.detach().requires_grad_()
-    embeddings = method.search_systems[0](method.search_decode(latents), method.view)
+    embeddings = morpher.search_systems[0](morpher.search_decode(latents), morpher.view)
     distance = (embeddings - F.normalize(torch.ones_like(embeddings))).square().sum()
-    return embeddings.detach(), torch.autograd.grad(distance, latents)[0]
+    (gradient,) = torch.autograd.grad(distance, latents)
+    return embeddings.detach(), gradient
 
 
-def differences(generator: Generator, system: System, fast: TwoPhase) -> dict[str, float]:
-    device, cpu, masters = fast.systems[0].mean.device, torch.device("cpu"), faces(12)
-    short = Generate(optimiser="fast", precision="float32", face_passes=3, morph_passes=3)
-    here, there = (method(generator, system, where, short) for where in (device, cpu))
-    latents = generator.encode(there.seen(masters))
+def relative_difference(result: Tensor, reference: Tensor) -> float:
+    return ((result.cpu() - reference).norm() / reference.norm()).item()
+
+
+def differences_from_cpu(generator: Generator, system: System, fast: TwoPhase) -> dict[str, float]:
+    device = fast.systems[0].mean.device
+    short_search = replace(fast.search, precision="float32", face_passes=3, morph_passes=3)
+    on_device = morpher_on(device, generator, system, short_search)
+    on_cpu = morpher_on(CPU, generator, system, short_search)
+    masters = seeded.faces(12)
     pairs = [(a, a + 6) for a in range(6)]  # A full batch, then a short one that on a GPU replays the first's graph.
 
-    def morphs(method: TwoPhase, where: torch.device) -> Tensor:
-        return png.decode(timing.time_method(method, masters.to(where), pairs, batch=4)[0].morphs)
+    def morphs(morpher: TwoPhase, its_device: torch.device) -> Tensor:
+        timing, _ = benchmark.time_both_phases(morpher, masters.to(its_device), pairs, batch=4)
+        return png.decode(timing.morphs)
 
-    def apart(own: Tensor, true: Tensor) -> float:
-        return ((own.cpu() - true).norm() / true.norm()).item()
-
-    true, start = one_pass(there, latents), morphs(there.spending(3, 0), cpu)
-    exact, quick = one_pass(here, latents.to(device)), one_pass(fast, latents.to(device))
+    latents = generator.encode(on_cpu.encoder_input(masters))
+    true_embeddings, true_gradient = one_pass(on_cpu, latents)
+    embeddings, gradient = one_pass(on_device, latents.to(device))
+    fast_embeddings, _ = one_pass(fast, latents.to(device))
+    unoptimised = morphs(on_cpu.with_passes(3, 0), CPU)
     return {
-        "embedding": apart(exact[0], true[0]),
-        "gradient": apart(exact[1], true[1]),
-        "search": apart(morphs(here, device) - start, morphs(there, cpu) - start),
-        "fast_embedding": apart(quick[0], true[0]),
+        "embedding": relative_difference(embeddings, true_embeddings),
+        "gradient": relative_difference(gradient, true_gradient),
+        "search": relative_difference(morphs(on_device, device) - unoptimised, morphs(on_cpu, CPU) - unoptimised),
+        "fast_embedding": relative_difference(fast_embeddings, true_embeddings),
     }
 
 
-def pass_seconds(fast: TwoPhase, plain: TwoPhase, masters: Tensor, batch: int) -> tuple[float, float]:
-    """For one sample, eager. The two sides take turns, so that a drift in the machine's speed meets both."""
-    latents, seconds = plain.generator.encode(plain.seen(masters[:batch])), ([], [])  # type: ignore[var-annotated]
-    for _ in range(12):
-        for own, side, batches in zip(seconds, (fast, plain), ([latents], latents[:8].split(1)), strict=True):
-            start = now(masters.device)
-            for some in batches:
-                one_pass(side, some)
-            own.append((now(masters.device) - start) / sum(map(len, batches)))
-    return statistics.median(seconds[0][2:]), statistics.median(seconds[1][2:])
+def time_one_pass(fast: TwoPhase, paper: TwoPhase, masters: Tensor) -> dict[str, float]:
+    """One eager pass of one sample. The two sides take turns, so that a drift in the machine's speed meets both."""
+    latents = paper.generator.encode(paper.encoder_input(masters))
+
+    def milliseconds(morpher: TwoPhase, batches: tuple[Tensor, ...]) -> float:
+        start = now(masters.device)
+        for batch in batches:
+            one_pass(morpher, batch)
+        return 1e3 * (now(masters.device) - start) / sum(map(len, batches))
+
+    rounds = [(milliseconds(fast, (latents,)), milliseconds(paper, latents[:8].split(1))) for _ in range(12)]
+    after_warming_up = rounds[2:]
+    ours, baseline = (statistics.median(times) for times in zip(*after_warming_up, strict=True))
+    return {"pass_ms": ours, "baseline_pass_ms": baseline, "speedup": baseline / ours}
+
+
+def time_whole_morphs(fast: TwoPhase, paper: TwoPhase, masters: Tensor, batch: int, count: int) -> dict[str, float]:
+    """The rates of both sides, and how their distances to the worst case compare on the baseline's `count` pairs."""
+    start = now(masters.device)
+    fast.warm_up(masters[:batch])
+    warm_up_seconds = now(masters.device) - start
+    pairs = benchmark.pairs_for(len(masters))
+    ours, _ = benchmark.time_both_phases(fast, masters, pairs, batch)
+    baseline = benchmark.time_paper(paper, masters, pairs[:count])
+    worst_cases = benchmark.worst_cases_of(paper, masters, pairs[:count])
+
+    def mean_loss(timing: benchmark.Timing) -> float:
+        return paper.loss(png.decode(timing.morphs[:count]).to(masters.device), worst_cases).mean().item()
+
+    return {
+        "morphs_per_second": ours.rate(GROUP_SIZE),
+        "baseline_morphs_per_second": baseline.rate(1),
+        "speedup": ours.speedup(baseline),
+        "loss_ratio": mean_loss(ours) / mean_loss(baseline),
+        "matmul_share": benchmark.matmul_share(fast, ours, masters),
+        "warm_up_seconds": warm_up_seconds,
+    }
+
+
+def show(figures: dict) -> None:
+    print(json.dumps(figures), flush=True)
 
 
 def main() -> None:
@@ -87,37 +135,29 @@ def main() -> None:
     parser.add_argument("--batch", type=int, help="Default: generate's.")
     parser.add_argument("--precision", choices=("auto", "bfloat16", "float32"), default="auto")
     parser.add_argument("--baseline-pairs", type=int, default=12, help="0 stops after the check and the single pass.")
-    given, device = parser.parse_args(), best_device()
+    arguments = parser.parse_args()
+    device = best_device()
     tune_process()
-    generator, system = (
-        load_snapshot(FileContents.read(given.model)).generator if given.model else wali(),
-        mobilefacenet(),
-    )
-    ours, papers = Generate(optimiser="fast", precision=given.precision), Generate(optimiser="paper")
-    fast, plain = (method(generator, system, device, own) for own in (ours, papers))
-    batch = given.batch or default_batch(device.type == "cuda", generator.size)
-    print(json.dumps({"hardware": device_name(device), "precision": fast.recipe.precision, "batch": batch}), flush=True)
 
-    found = differences(generator, system, fast)
-    print(json.dumps({"differences_from_the_cpu": found}), flush=True)
-    if not all(found[name] <= most for name, most in MOST.items()):
-        sys.exit(f"This device does not give the CPU's results: the limits are {MOST}.")
+    snapshot = load_snapshot(FileContents.read(arguments.model)) if arguments.model else None
+    generator = snapshot.generator if snapshot else seeded.wali()
+    layout = snapshot.layout if snapshot else FLAT
+    system = seeded.mobilefacenet()
+    precision = resolve_precision(arguments.precision, device)
+    fast = morpher_on(device, generator, system, default_search("fast", precision, layout))
+    paper = morpher_on(device, generator, system, default_search("paper", precision, layout))
+    batch = arguments.batch or default_batch(device.type == "cuda", generator.size)
+    show({"hardware": device_name(device), "precision": precision, "batch": batch})
 
-    masters = faces(2 * timing.SIDE * timing.copies(batch)).to(device)
-    quick, slow = pass_seconds(fast, plain, masters, batch)
-    print(json.dumps({"pass_ms": 1e3 * quick, "baseline_pass_ms": 1e3 * slow, "speedup": slow / quick}), flush=True)
-    if count := given.baseline_pairs:
-        fast.warm_up(masters[:batch])
-        pairs = timing.paired(len(masters))
-        made, _ = timing.time_method(fast, masters, pairs, batch)
-        baseline = timing.time_paper(plain, masters, pairs[:count])
-        targets = timing.targets(plain, masters, pairs[:count])
-        own, reference = (
-            plain.loss(png.decode(timed.morphs[:count]).to(device), targets).mean().item() for timed in (made, baseline)
-        )
-        rates = {"morphs_per_second": made.rate(timing.SIDE), "baseline_morphs_per_second": baseline.rate(1)}
-        ratios = {"speedup": made.speedup(baseline), "loss_ratio": own / reference}
-        print(json.dumps(rates | ratios | {"matmul_share": timing.matmul_share(fast, made, masters)}))
+    differences = differences_from_cpu(generator, system, fast)
+    show({"differences_from_the_cpu": differences})
+    if not all(differences[name] <= most for name, most in MOST_DIFFERENCES.items()):
+        sys.exit(f"This device does not give the CPU's results: the limits are {MOST_DIFFERENCES}.")
+
+    masters = seeded.faces(2 * GROUP_SIZE * benchmark.copies_needed(batch)).to(device)
+    show(time_one_pass(fast, paper, masters[:batch]))
+    if arguments.baseline_pairs:
+        show(time_whole_morphs(fast, paper, masters, batch, arguments.baseline_pairs))
 
 
 if __name__ == "__main__":

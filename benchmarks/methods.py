@@ -1,11 +1,16 @@
-"""WALI's Table 3 on FRLL's test subjects, from the photos: python -m benchmarks.methods FRLL SYNTHETIC WS"""
+"""WALI's Table 3 on FRLL's test subjects, from the photos: python -m benchmarks.methods FRLL SYNTHETIC WS
 
+Run again, it does only what is missing. morcode-plus runs three times, leaving out each FR system in turn.
+"""
+
+import argparse
 import json
 from dataclasses import replace
 
 import torch
-import tyro
 
+from raymorph.families.family import Family
+from raymorph.families.vqgan import VQGAN
 from raymorph.morphing.methods import METHODS
 from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import find_system
@@ -29,36 +34,43 @@ PAIRS = {"similar": 48, "random": 200}
 
 
 def reconstructions(workspace: Workspace) -> dict[str, object]:
-    """Of both photos of each test subject by the VQGAN. Each is matched against its subject's other photo."""
-    vqgan = find_model(workspace, None, "VQGAN").load()
-    faces = sorted((face for face in workspace.faces() if face.split == "test"), key=lambda face: face.subject)
-    masters, other = png.decode(workspace.images(faces)), torch.arange(len(faces)) ^ 1
-    images = png.to_bytes(cut(masters, MASTER, vqgan.view, vqgan.size)) / 255
+    """How well the VQGAN reconstructs both photos of each test subject. Each is matched with the subject's other."""
+    vqgan = find_model(workspace, None, VQGAN).load()
     assert vqgan.quantise is not None
+    faces = sorted((face for face in workspace.faces() if face.split == "test"), key=lambda face: face.subject)
+    masters = png.decode(workspace.images(faces))
+    other_photo = torch.arange(len(faces)) ^ 1
+    images = png.to_bytes(cut(masters, MASTER, vqgan.view, vqgan.size)) / 255
     codes = vqgan.quantise(vqgan.encode(images))
-    made, matched = png.to_bytes(vqgan.decode(codes)) / 255, {}
-    thresholds = (row for row in workspace.rows("metrics") if row["metric"] == "threshold")
-    limits = {row["system"]: row["value"] for row in thresholds if row["fmr"] == SMALL.evaluate.fmrs()[0]}
+    decoded = png.to_bytes(vqgan.decode(codes)) / 255
+
+    threshold_rows = (row for row in workspace.rows("metrics") if row["metric"] == "threshold")
+    thresholds = {row["system"]: row["value"] for row in threshold_rows if row["fmr"] == SMALL.evaluate.fmrs()[0]}
+    matched = {}
     for name in SYSTEMS:
         system = scorer(find_system(name)).cpu()
-        scores = similarity(system(made, vqgan.view), system(masters, MASTER)[other], system.comparator)
-        matched[name] = int((scores > (limits[name] if system.comparator == "cosine" else -limits[name])).sum())
-    psnr = -10 * (made - images).square().mean((1, 2, 3)).log10()
-    used = len(codes.movedim(1, -1).flatten(0, 2).unique(dim=0))
-    return {"photos": len(faces), "psnr": psnr.mean().item(), "matched": matched, "codes_used": used}
+        scores = similarity(system(decoded, vqgan.view), system(masters, MASTER)[other_photo], system.comparator)
+        threshold = thresholds[name] if system.comparator == "cosine" else -thresholds[name]
+        matched[name] = int((scores > threshold).sum())
+    psnr = -10 * (decoded - images).square().mean((1, 2, 3)).log10()
+    codes_used = len(codes.movedim(1, -1).flatten(0, 2).unique(dim=0))
+    return {"photos": len(faces), "psnr": psnr.mean().item(), "matched": matched, "codes_used": codes_used}
+
+
+def families_of(methods: tuple[str, ...]) -> list[Family]:
+    families = [METHODS[method].family for method in methods if method in METHODS]
+    return [family for family in families if family]
 
 
 def prepare_and_train(
     frll: str, synthetic: str, workspace: str, methods: tuple[str, ...], preset: str = "small"
-) -> set[str | None]:
-    """Returns the families of the methods' generators."""
-    chosen = PRESETS[preset]
-    prepare(frll, workspace, replace(chosen.prepare, layout="frll"), preset)
-    prepare(synthetic, workspace, replace(chosen.prepare, training_only=True), preset)
-    families = {METHODS[method].family for method in methods if method in METHODS}
-    for settings in (own for family, own in (("WALI", chosen.train), ("VQGAN", chosen.vqgan)) if family in families):
-        train(workspace, settings)
-    return families
+) -> None:
+    """Prepares both sets of photos, and trains the methods' generators."""
+    settings = PRESETS[preset]
+    prepare(frll, workspace, replace(settings.prepare, layout="frll"), preset)
+    prepare(synthetic, workspace, replace(settings.prepare, training_only=True), preset)
+    for section in dict.fromkeys(family.training.section for family in families_of(methods) if family.training):
+        train(workspace, getattr(settings, section))
 
 
 def choose_pairs(workspace: str) -> None:
@@ -66,22 +78,22 @@ def choose_pairs(workspace: str) -> None:
         pairs(workspace, replace(SMALL.pairs, choose=choice, count=count))  # type: ignore[arg-type]
 
 
-def main(
-    frll: tyro.conf.Positional[str],
-    synthetic: tyro.conf.Positional[str],
-    workspace: tyro.conf.Positional[str],
-    methods: tuple[str, ...] = RUN_HERE,
-) -> None:
-    """Run again, it does only what is missing.
+def parser_of_folders(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("frll", help="The FRLL photos.")
+    parser.add_argument("synthetic", help="Faces without identities, for training only.")
+    parser.add_argument("workspace", help="Where everything is stored.")
+    return parser
 
-    Args:
-        frll: The FRLL photos.
-        synthetic: Faces without identities, for training only.
-        workspace: Where everything is stored.
-        methods: As for generate. morcode-plus runs three times, leaving out each FR system in turn.
-    """
+
+def main() -> None:
+    parser = parser_of_folders(__doc__)
+    parser.add_argument("--methods", nargs="+", default=RUN_HERE, help="As for generate.")
+    arguments = parser.parse_args()
+    workspace = arguments.workspace
+    methods = tuple(arguments.methods)
     with shared_cluster():
-        families = prepare_and_train(frll, synthetic, workspace, methods)
+        prepare_and_train(arguments.frll, arguments.synthetic, workspace, methods)
         choose_pairs(workspace)
         for choice in PAIRS:
             generate(workspace, replace(SMALL.generate, method=methods, pairs=choice))
@@ -89,9 +101,9 @@ def main(
                 systems = tuple(name for name in SYSTEMS if name != left_out)
                 generate(workspace, replace(SMALL.generate, method="morcode-plus", pairs=choice, systems=systems))
         print(evaluate(workspace, replace(SMALL.evaluate, systems=SYSTEMS)))
-    if "VQGAN" in families:
+    if VQGAN in families_of(methods):
         print(json.dumps(reconstructions(Workspace.open(workspace))))
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    main()

@@ -1,5 +1,6 @@
 """A workspace of any size with tiny networks. Its "faces" are coloured blurs, alike within a subject."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +9,14 @@ import torch
 from onnx import helper, numpy_helper
 from PIL import Image
 
-from raymorph.generators.snapshot import snapshot_bytes
-from raymorph.generators.wali import Decoder, Encoder, Shape
+from raymorph.families.wali import WALI
+from raymorph.generators.wali import Shape
 from raymorph.settings import Prepare
 from raymorph.storage import png
 from raymorph.storage.files import json_bytes, put_once
 from raymorph.storage.hashing import digest
 from raymorph.storage.paths import map_in_threads
+from raymorph.training.trainer import snapshot_bytes
 from raymorph.views import TIGHT
 from raymorph.workspace.inventory import start_inventory
 from raymorph.workspace.models import MODEL_FILE
@@ -50,11 +52,11 @@ def write_workspace(location: str, faces: int, photos_each: int) -> None:
 
     list(map_in_threads(write_part, range(0, faces, PART)))
     torch.manual_seed(0)
-    shape, training = (
-        Shape(16, (4, 4, 4, 4)),
-        {"settings": {"name": "wali"}, "systems": [], "subjects": [], "faces": []},
-    )
-    model = snapshot_bytes(Encoder(shape), Decoder(shape), shape, TIGHT, training)
+    shape = Shape(16, (4, 4, 4, 4))
+    encoder, decoder = shape.autoencoder()
+    networks = {"encoder": encoder, "decoder": decoder}
+    training = {"settings": {"name": "wali"}, "systems": [], "subjects": [], "faces": []}
+    model = snapshot_bytes(WALI.title, networks, {"shape": asdict(shape)}, TIGHT, training)
     put_once(workspace.root / "models/wali" / MODEL_FILE, model)
     put_once(workspace.collection_file("toy"), json_bytes(Prepare(master_size=64).recorded()))
     rebuild_rosters(workspace, workspace.stored_faces())

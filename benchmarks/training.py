@@ -36,63 +36,73 @@ class Plain(WaliTrainer):
         self.systems = [(system.to(device), weight) for system, weight in systems]
 
     def step(self, number: int, batches: Batches) -> dict[str, float]:
-        for extra in range(self.settings.critic_steps):
-            batch = batches[number * self.settings.critic_steps + extra]
-            with torch.set_grad_enabled(extra == self.settings.critic_steps - 1):
-                latents, fakes = self.encoder(batch.images) + batch.noise, self.decoder(batch.prior)
-            real, fake = (batch.images, latents.detach()), (fakes.detach(), batch.prior)
+        for critic_step in range(self.settings.critic_steps):
+            batch = batches[number * self.settings.critic_steps + critic_step]
+            with torch.set_grad_enabled(critic_step == self.settings.critic_steps - 1):
+                latents = self.encoder(batch.images) + batch.noise
+                fakes = self.decoder(batch.prior)
+            real = batch.images, latents.detach()
+            fake = fakes.detach(), batch.prior
             r_x, r_z = losses.gradient_penalties(self.critic, real, fake, batch.mix)
             gap = self.critic(*real).mean() - self.critic(*fake).mean()
-            self._update(losses.critic_loss(gap, r_x, r_z), number, critic=True)
+            self.update_critic(losses.critic_loss(gap, r_x, r_z), number)
 
-        images, rebuilt, count = batch.images, self.decoder(latents), self.fr_rows
+        images = batch.images
+        reconstructions = self.decoder(latents)
         terms = {
             "adversarial": (self.critic(images, latents).mean() - self.critic(fakes, batch.prior).mean()).abs(),
-            "pixel": losses.pixel_loss(images, rebuilt),
-            "ffl": losses.focal_frequency_loss(images, rebuilt),
+            "pixel": losses.pixel_loss(images, reconstructions),
+            "ffl": losses.focal_frequency_loss(images, reconstructions),
         }
-        truths = [system(images[:count], self.view) for system, _ in self.systems]
+        rows = self.fr_rows
+        real_embeddings = [system(images[:rows], self.view) for system, _ in self.systems]
 
-        def distance(made: Tensor, alpha: Tensor | float) -> Tensor:
-            total = made.new_zeros(())
-            for (system, weight), own in zip(self.systems, truths, strict=True):
-                target = worst_case(own, losses.partners(own), system.comparator, alpha)
-                mean = dissimilarity(system(made, self.view), target, system.comparator).mean()
+        def fr_distance(generated: Tensor, alpha: Tensor | float) -> Tensor:
+            total = generated.new_zeros(())
+            for (system, weight), embeddings in zip(self.systems, real_embeddings, strict=True):
+                target = worst_case(embeddings, losses.partners(embeddings), system.comparator, alpha)
+                mean = dissimilarity(system(generated, self.view), target, system.comparator).mean()
                 total = total + weight / system.spread * mean
             return total
 
-        terms["fr"], own = distance(rebuilt[:count], 1), latents[:count]
-        for name, alpha in (("fr_morph", torch.tensor(0.5)), ("fr_morph_alpha", batch.alpha[:count, None])):
-            terms[name] = distance(self.decoder(alpha * own + (1 - alpha) * losses.partners(own)), alpha)
-        self._update(self.generator_loss(terms), number, critic=False)
-        return self._reported(terms, number)
+        terms["fr"] = fr_distance(reconstructions[:rows], 1)
+        for name, alpha in (("fr_morph", torch.tensor(0.5)), ("fr_morph_alpha", batch.alpha[:rows, None])):
+            blends = alpha * latents[:rows] + (1 - alpha) * losses.partners(latents[:rows])
+            terms[name] = fr_distance(self.decoder(blends), alpha)
+        self.update_generator(self.generator_loss(terms), number)
+        return self.report(terms, number)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--preset", choices=("demo", "small", "paper"), default="paper")
     parser.add_argument("--steps", type=int, default=4, help="Timed on each side, in turns, after one to warm up.")
-    given, device = parser.parse_args(), best_device()
+    arguments = parser.parse_args()
+    device = best_device()
     tune_process()
-    settings = replace(PRESETS[given.preset].train, finetune_share=1, decay_share=0)
+    settings = replace(PRESETS[arguments.preset].train, finetune_share=1, decay_share=0)
     systems = [
         (mobilefacenet() if name == "mobilefacenet" else find_system(name).load(), 1.0) for name in settings.systems
     ]
     pixels = png.to_bytes(faces(64, settings.size)).numpy()
     batches = Batches(Stream(pixels.__getitem__, np.arange(64), [""] * 64, 64, seed=0), settings, device)
-    sides = {
-        name: kind(settings, systems, 1000, device) for name, kind in (("raymorph", WaliTrainer), ("plain", Plain))
+    trainers = {
+        "raymorph": WaliTrainer(settings, systems, 1000, device),
+        "plain": Plain(settings, systems, 1000, device),
     }
-    first = {name: trainer.step(0, batches) for name, trainer in sides.items()}
-    seconds: dict[str, list[float]] = {name: [] for name in sides}
-    for number in range(1, 1 + given.steps):
-        for name, trainer in sides.items():
+    first_losses = {side: trainer.step(0, batches) for side, trainer in trainers.items()}
+    seconds: dict[str, list[float]] = {side: [] for side in trainers}
+    for number in range(1, 1 + arguments.steps):
+        for side, trainer in trainers.items():
             start = now(device)
             trainer.step(number, batches)
-            seconds[name].append(now(device) - start)
-    rates = {name: settings.batch * settings.critic_steps / statistics.median(own) for name, own in seconds.items()}
-    same = {name: [own[name] for own in first.values()] for name in first["plain"]}
-    print(json.dumps({"images_per_second": rates, "speedup": rates["raymorph"] / rates["plain"], "first_losses": same}))
+            seconds[side].append(now(device) - start)
+
+    images_per_step = settings.batch * settings.critic_steps
+    rates = {side: images_per_step / statistics.median(times) for side, times in seconds.items()}
+    compared = {name: [first_losses[side][name] for side in trainers] for name in first_losses["plain"]}
+    speedup = rates["raymorph"] / rates["plain"]
+    print(json.dumps({"images_per_second": rates, "speedup": speedup, "first_losses": compared}))
 
 
 if __name__ == "__main__":
