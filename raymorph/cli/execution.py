@@ -17,24 +17,32 @@ def execute(line: CommandLine) -> None:
     """Runs the command and prints its result, unless the command line asks only for its help or its settings."""
     if line.wants_help:
         print_and_exit(command_help(line))
+    if line.command.sections:
+        _execute_with_settings(line)
+    else:
+        _call_and_print(line, settings_arguments=[], keywords={})
+
+
+def _execute_with_settings(line: CommandLine) -> None:
+    from raymorph.cli.configuration import apply_flags, read_defaults, to_yaml
+
     command = line.command
-    settings_arguments: list[Any] = []
-    keywords = {}
-    if command.sections:
-        from raymorph.cli.configuration import apply_flags, read_defaults, to_yaml
+    defaults = read_defaults(line)
+    settings = apply_flags(defaults.settings, line)
+    sections = chosen_sections(command, line.values.get(GENERATOR))
+    if line.values.get(PRINT_SETTINGS):
+        print(to_yaml(settings, sections))
+        return
+    settings_arguments = [settings] if command.is_pipeline else [getattr(settings, section) for section in sections]
+    keywords = {"preset": defaults.preset} if command.creates_workspace else {}
+    _call_and_print(line, settings_arguments, keywords)
 
-        defaults = read_defaults(line)
-        settings = apply_flags(defaults.settings, line)
-        sections = chosen_sections(command, line.values.get(GENERATOR))
-        if line.values.get(PRINT_SETTINGS):
-            print(to_yaml(settings, sections))
-            return
-        settings_arguments = [settings] if command.is_pipeline else [getattr(settings, name) for name in sections]
-        if command.creates_workspace:
-            keywords["preset"] = defaults.preset
 
+def _call_and_print(line: CommandLine, settings_arguments: list[Any], keywords: dict[str, str]) -> None:
+    """Imports the command's function, calls it and prints its result."""
     arguments = [*_positional_arguments(line), *settings_arguments, *_option_arguments(line)]
-    result = resolve_name(command.function)(*arguments, **keywords)
+    function = resolve_name(line.command.function)
+    result = function(*arguments, **keywords)
     print(json.dumps(asdict(result)) if line.values.get(JSON) else result)
 
 
