@@ -22,7 +22,7 @@ class UsageError(Exception):
 
 def print_and_exit(text: str) -> NoReturn:
     """Ends the command successfully with this text, such as its help."""
-    print(text)
+    sys.stdout.write(f"{text}\n")  # In one write, so that `| head` cannot break the pipe halfway.
     sys.exit(0)
 
 

@@ -56,7 +56,9 @@ def dashed(name: str) -> str:
 
 def generator_sections() -> dict[str, str]:
     """The section of `Preset` for each generator that raymorph can train. The default generator is first."""
-    return {"wali": "train", "vqgan": "vqgan"}
+    from raymorph.families import trainable
+
+    return {name: family.training.section for name, family in trainable().items() if family.training}
 
 
 def generator_flag() -> Flag:

@@ -12,7 +12,8 @@ import pytest
 
 from raymorph.cli import main
 from raymorph.cli.commands import COMMANDS, Command, Option, Positional
-from raymorph.cli.flags import command_flags, generator_sections
+from raymorph.cli.flags import command_flags
+from raymorph.families import trainable
 from raymorph.mad.detectors import DETECTORS
 from raymorph.morphing.methods import METHODS
 from raymorph.presets import PRESETS
@@ -58,7 +59,7 @@ def test_help_fits_the_terminal(help_of, monkeypatch, columns, width):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_record_names_only_flags_that_its_command_has(name):
     command = COMMANDS[name]
-    flags = {flag.name for generator in generator_sections() for flag in command_flags(command, generator)}
+    flags = {flag.name for generator in trainable() for flag in command_flags(command, generator)}
     grouped = [flag for group in command.flag_groups.values() for flag in group]
     assert {*command.main_flags, *command.exclusive_flags, *grouped} <= flags
 
@@ -119,7 +120,13 @@ def test_help_shows_the_defaults_that_the_command_would_use_and_says_whose(help_
 def test_the_names_of_methods_detectors_and_generators_come_from_their_dicts(help_of):
     assert f"Choose from: {', '.join(METHODS)}." in unwrapped(help_of("generate"))
     assert f"Choose from: {', '.join(DETECTORS)}." in unwrapped(help_of("detect"))
-    assert f"--generator {'|'.join(generator_sections())}" in help_of("train")
+    assert f"--generator {'|'.join(trainable())}" in help_of("train")
+
+
+def test_each_methods_flags_are_a_group_and_short_flags_are_not_listed(help_of):
+    text = help_of("generate")
+    assert "Settings of morcode-plus:\n  --morcode-plus." in text
+    assert "\n  --jitter" not in text
 
 
 @pytest.mark.parametrize(
