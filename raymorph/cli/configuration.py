@@ -4,6 +4,8 @@ This module imports torch and pyarrow, so the rest of the package imports it lat
 """
 
 from dataclasses import asdict, dataclass, fields, is_dataclass
+from functools import reduce
+from operator import getitem
 from typing import Any, get_type_hints
 
 import yaml
@@ -87,13 +89,14 @@ def describe_defaults(line: CommandLine, defaults: Defaults) -> str:
 def apply_flags(settings: Preset, line: CommandLine) -> Preset:
     """The settings with the value of each flag that was given. A value outside its limits is refused."""
     values = asdict(settings)
-    for flag in line.flags:
-        if flag.setting and flag.name in line.values:
-            *parents, name = flag.setting
-            section = values
-            for parent in parents:
-                section = section[parent]
-            section[name] = check_value(flag.annotation, line.values[flag.name], flag.name)
+    given_flags = [flag for flag in line.flags if flag.setting and flag.name in line.values]
+    for flag in sorted(given_flags, key=lambda flag: len(flag.setting)):  # `--pull` before `--wali.pull`.
+        # The stage would prefer a short `pull`, such as the YAML file's, to `--wali.pull`. So the short one gives way.
+        section_name, *nested_names, name = flag.setting
+        if nested_names and name in _short_field_names(getattr(settings, section_name)):
+            _spread_short_value(values[section_name], name)
+        parent = reduce(getitem, flag.setting[:-1], values)
+        parent[name] = check_value(flag.annotation, line.values[flag.name], flag.name)
     return validated(Preset, values, "settings")
 
 
@@ -110,6 +113,21 @@ def _workspace_preset(location: str) -> str | None:
     except Damaged:
         return None
     return workspace.preset if workspace else None
+
+
+def _spread_short_value(section: dict[str, Any], name: str) -> None:
+    """Moves the value of a short field to every method in the section that has a setting of that name."""
+    if section[name] is None:
+        return
+    for method_settings in section.values():
+        if isinstance(method_settings, dict) and name in method_settings:
+            method_settings[name] = section[name]
+    section[name] = None
+
+
+def _short_field_names(settings: Any) -> set[str]:
+    """The fields that stand for a method's setting without the method's name."""
+    return {field.name for field in fields(settings) if field.metadata.get("short")}
 
 
 def _merge(settings: Any, changes: dict[str, Any]) -> dict[str, Any]:
@@ -135,9 +153,10 @@ def _is_scalar(value: object) -> bool:
 def _to_plain(settings: Any) -> dict[str, Any]:
     """A settings dataclass as nested dicts, without the short fields that are unset."""
     values = {}
+    short_names = _short_field_names(settings)
     for field in fields(settings):
         value = getattr(settings, field.name)
-        if value is None and field.metadata.get("short"):
+        if value is None and field.name in short_names:
             continue
         values[field.name] = _to_plain(value) if is_dataclass(value) else value
     return values

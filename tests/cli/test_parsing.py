@@ -16,6 +16,7 @@ from raymorph import jobs
 from raymorph.cli import main
 from raymorph.cli.commands import COMMANDS
 from raymorph.cli.parsing import parse_command_line
+from raymorph.morphing.settings import short_settings
 from raymorph.presets import PRESETS
 
 CHECKOUT = Path(__file__).parent.parent.parent
@@ -59,6 +60,9 @@ def parse(command_line):
         ("sweep ws --train.no-balance", "train.balance", False),
         ("generate ws --no-whiten", "generate.whiten", False),
         ("generate ws --morph_passes 8", "generate.morph_passes", 8),
+        ("generate ws --wali.morph-passes 8", "generate.wali.morph_passes", 8),
+        ("generate ws --wali.no-whiten", "generate.wali.whiten", False),
+        ("generate ws --morcode-plus.jitter 0.1", "generate.morcode_plus.jitter", 0.1),
         ("generate ws --splice a b", "generate.splice", ["a", "b"]),
         ("generate ws --method=wali=tuned landmark", "generate.method", ["wali=tuned", "landmark"]),
         ("generate ws --model=-x", "generate.model", "-x"),
@@ -70,6 +74,7 @@ def parse(command_line):
         ("import morphs ws --method amsl", "imported.method", "amsl"),
         ("run photos ws --train.steps 500", "train.steps", 500),
         ("run photos ws --generate.no-whiten", "generate.whiten", False),
+        ("run photos ws --generate.wali.pull 3", "generate.wali.pull", 3),
         ("demo ws --export.size 64", "export.size", 64),
     ],
 )
@@ -163,8 +168,23 @@ def test_one_value_in_the_file_is_a_list_of_one(printed_settings):
     assert printed_settings("generate ws --config mine.yaml") == printed_settings("generate ws --blend 0.3 --splice a")
 
 
-def test_none_gives_a_presets_pull_back_to_the_model(printed_settings):
-    assert yaml.safe_load(printed_settings("generate ws --preset small --pull None"))["generate"]["pull"] is None
+def test_none_gives_a_files_pull_back_to_the_model(printed_settings):
+    Path("mine.yaml").write_text("generate: {pull: 5, wali: {pull: 5}}")
+    printed = printed_settings("generate ws --config mine.yaml --pull None --wali.pull None")
+    assert printed == printed_settings("generate ws")
+
+
+def test_a_methods_own_flag_overrides_the_files_short_setting_for_that_method_only(printed_settings):
+    Path("mine.yaml").write_text("generate: {morph_passes: 5}")
+    settings = yaml.safe_load(printed_settings("generate ws --config mine.yaml --wali.morph-passes 7"))["generate"]
+    assert "morph_passes" not in settings
+    assert settings["wali"]["morph_passes"] == 7
+    assert settings["mipgan"]["morph_passes"] == 5
+
+
+def test_short_settings_are_printed_only_if_they_are_set(printed_settings):
+    settings = yaml.safe_load(printed_settings("generate ws --jitter 0.1"))["generate"]
+    assert settings.keys() & short_settings().keys() == {"jitter"}
 
 
 def test_the_printed_settings_are_a_file_that_gives_the_same_settings(printed_settings):
