@@ -21,8 +21,7 @@ from raymorph.stages.cluster.pool import Pool, gpus_for, training_pool
 from raymorph.stages.progress import note, progress_bar
 from raymorph.stages.train.worker import TrainingJob, work
 from raymorph.training.losses import GROUP
-from raymorph.training.vqgan_settings import Vqgan
-from raymorph.training.wali_settings import Train
+from raymorph.training.settings import TrainingSettings
 
 MAX_FAILURES_WITHOUT_PROGRESS = 4  # groups in a row that end before they pass a new checkpoint
 LOCK_CHECK_SECONDS = 30
@@ -39,7 +38,7 @@ class _GroupOutcome(NamedTuple):
     """The last step that it reported."""
 
 
-def most_workers(settings: Train | Vqgan, faces: int) -> int:
+def most_workers(settings: TrainingSettings, faces: int) -> int:
     """The most workers that can share a training. Each needs a face of its own, and `GROUP` images of a batch."""
     return min(settings.batch // GROUP, faces)
 
