@@ -8,11 +8,17 @@ import numpy as np
 from PIL import Image, ImageCms, ImageFilter
 
 PROFILE_MODES = {"RGB": "RGB", "GRAY": "L", "CMYK": "CMYK"}  # Pillow's mode for each colour space of ICC profiles
-# Linear light to sRGB's, for the wide gamuts that a HEIC file may name by number (ITU-T H.273, table 2).
+# A profile counts as sRGB if it changes colours by no more than this, in 255. The many sRGB profiles in use differ
+# slightly, so one of that name is allowed more. The name alone is no proof, as "sRGB linear" shows.
+NEGLIGIBLE_CHANGE = 0.25
+NEGLIGIBLE_CHANGE_IF_NAMED_SRGB = 4
+
+# The matrices to linear sRGB from the wide gamuts that a HEIC file may name by number (ITU-T H.273, table 2).
 GAMUTS = {
     9: ((1.6605, -0.5876, -0.0728), (-0.1246, 1.1329, -0.0083), (-0.0182, -0.1006, 1.1187)),  # BT.2020
     12: ((1.2249, -0.2249, 0.0), (-0.0421, 1.0421, 0.0), (-0.0196, -0.0786, 1.0983)),  # Display P3
 }
+GAMUT_TABLE_SIDE = 33
 OVERSHOOT = 1.2  # Filters leave floating-point pixels a little above white.
 
 
@@ -20,14 +26,14 @@ def to_srgb(picture: Image.Image) -> Image.Image:
     """The picture as 8-bit sRGB, with white behind whatever is transparent."""
     profile = picture.info.get("icc_profile")
     primaries = picture.info.get("nclx_profile", {}).get("color_primaries")
-    if picture.mode.startswith(("I", "F")):
+    is_deep_grey = picture.mode.startswith(("I", "F"))
+    if is_deep_grey:
         picture = _eight_bit_grey(picture)
     if picture.has_transparency_data:
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+        background = Image.new("RGBA", picture.size, "white")
+        picture = Image.alpha_composite(background, picture.convert("RGBA"))
     if isinstance(profile, bytes):
-        transform = _profile_transform(profile, is_cmyk=picture.mode == "CMYK")
-        if transform and (transform.input_mode != "L" or _is_grey(picture)):
-            picture = transform.apply(_in_mode(picture, transform.input_mode))
+        picture = _apply_profile(picture, profile)
     elif primaries in GAMUTS:
         picture = _in_mode(picture, "RGB").filter(_gamut_table(primaries))
     return _in_mode(picture, "RGB")
@@ -38,23 +44,19 @@ def _in_mode(picture: Image.Image, mode: str) -> Image.Image:
     return picture if picture.mode == mode else picture.convert(mode)
 
 
-def _is_grey(picture: Image.Image) -> bool:
-    if picture.mode == "L":
-        return True
-    sample = np.asarray(picture.resize((64, 64), Image.Resampling.NEAREST).convert("RGB"))
-    return bool((sample == sample[..., :1]).all())
-
-
 def _eight_bit_grey(picture: Image.Image) -> Image.Image:
-    """A grey picture of 16 or 32 bits a pixel, scaled from the range that it uses."""
-    values = np.array(picture, np.float32)
+    """A grey picture of 16 or 32 bits a pixel, scaled to 8 from the range that it uses."""
+    values = np.array(picture, np.float32)  # It may be huge, so all that follows works in place.
     values[~np.isfinite(values)] = 0
     white = _white_level(values, is_float=picture.mode == "F")
-    if values.min() < -white / 4:  # The range is signed, as −1 to 1 is.
+    is_signed = values.min() < -white / 4  # as a range from −1 to 1 is
+    if is_signed:
         values += white
         values /= 2
     values /= white / 255
-    return Image.fromarray(values.round(out=values).clip(0, 255, out=values).astype(np.uint8))
+    values.round(out=values)
+    values.clip(0, 255, out=values)
+    return Image.fromarray(values.astype(np.uint8))
 
 
 def _white_level(values: np.ndarray, is_float: bool) -> int:
@@ -64,10 +66,36 @@ def _white_level(values: np.ndarray, is_float: bool) -> int:
         peak /= OVERSHOOT
         if peak <= 1:
             return 1
-    elif peak < 2**16 and not (values[::4, ::4] % 257).any():  # These are 8 bits spread over 16, however dark.
+    elif peak < 2**16 and _is_spread_from_8_bits(values):
         return 2**16 - 1
-    bits = next((bits for bits in range(8, 32, 2) if peak < 2**bits), 32)
-    return 2**bits - 1
+    for bits in range(8, 32, 2):
+        if peak < 2**bits:
+            return 2**bits - 1
+    return 2**32 - 1
+
+
+def _is_spread_from_8_bits(values: np.ndarray) -> bool:
+    """Whether these are 8 bits spread over 16, however dark. Each is then a multiple of 65535 / 255."""
+    sample = values[::4, ::4]
+    return not (sample % 257).any()
+
+
+def _apply_profile(picture: Image.Image, profile: bytes) -> Image.Image:
+    """Converts a picture from its ICC profile to sRGB, unless the profile does not fit it."""
+    transform = _profile_transform(profile, is_cmyk=picture.mode == "CMYK")
+    if transform is None:
+        return picture
+    if transform.input_mode == "L" and not _is_grey(picture):
+        return picture
+    return transform.apply(_in_mode(picture, transform.input_mode))
+
+
+def _is_grey(picture: Image.Image) -> bool:
+    if picture.mode == "L":
+        return True
+    sample = np.asarray(picture.resize((64, 64), Image.Resampling.NEAREST).convert("RGB"))
+    red = sample[..., :1]
+    return bool((sample == red).all())
 
 
 @lru_cache(maxsize=8)
@@ -87,28 +115,39 @@ def _profile_transform(profile: bytes, is_cmyk: bool) -> ImageCms.ImageCmsTransf
         )
     except (OSError, KeyError, ValueError, ImageCms.PyCMSError):
         return None
-    if (mode == "CMYK") != is_cmyk:
+    profile_is_cmyk = mode == "CMYK"
+    if profile_is_cmyk != is_cmyk:
         return None
     if is_cmyk:
         return transform
-    # The many sRGB profiles in use differ slightly. A name alone is no proof, as "sRGB linear" shows.
-    tolerance = 4 if "srgb" in name.lower() else 0.25
-    return transform if _mean_change(transform) > tolerance else None
+    negligible_change = NEGLIGIBLE_CHANGE_IF_NAMED_SRGB if "srgb" in name.lower() else NEGLIGIBLE_CHANGE
+    return transform if _mean_change(transform) > negligible_change else None
 
 
 def _mean_change(transform: ImageCms.ImageCmsTransform) -> float:
     """By how much, in 255, a transform changes a chart of all colours."""
-    colours = np.array([list(itertools.product(range(0, 256, 17), repeat=3))], np.uint8)
-    chart = Image.fromarray(colours).convert(transform.input_mode)
-    return float(np.abs(np.asarray(transform.apply(chart), int) - np.asarray(chart.convert("RGB"))).mean())
+    colours = list(itertools.product(range(0, 256, 17), repeat=3))
+    chart = Image.fromarray(np.array([colours], np.uint8)).convert(transform.input_mode)
+    before = np.asarray(chart.convert("RGB"))
+    after = np.asarray(transform.apply(chart), int)
+    return float(np.abs(after - before).mean())
 
 
 @cache
 def _gamut_table(primaries: int) -> ImageFilter.Color3DLUT:
     """The look-up table to sRGB from a gamut that has sRGB's tone curve."""
-    levels = np.linspace(0, 1, 33)
-    linear_levels = np.where(levels > 0.04045, ((levels + 0.055) / 1.055) ** 2.4, levels / 12.92)
-    colours = np.array(list(itertools.product(linear_levels, repeat=3)))[:, ::-1]  # Red changes fastest.
-    linear = (colours @ np.transpose(GAMUTS[primaries])).clip(0, 1)
-    table = np.where(linear > 0.0031308, 1.055 * linear ** (1 / 2.4) - 0.055, 12.92 * linear)
-    return ImageFilter.Color3DLUT(len(levels), table.ravel().tolist())
+    levels = _to_linear_light(np.linspace(0, 1, GAMUT_TABLE_SIDE))
+    colours = np.array(list(itertools.product(levels, repeat=3)))[:, ::-1]  # Pillow wants red to change fastest.
+    srgb_colours = (colours @ np.transpose(GAMUTS[primaries])).clip(0, 1)
+    table = _from_linear_light(srgb_colours)
+    return ImageFilter.Color3DLUT(GAMUT_TABLE_SIDE, table.ravel().tolist())
+
+
+def _to_linear_light(values: np.ndarray) -> np.ndarray:
+    """Undoes sRGB's tone curve (IEC 61966-2-1)."""
+    return np.where(values > 0.04045, ((values + 0.055) / 1.055) ** 2.4, values / 12.92)
+
+
+def _from_linear_light(light: np.ndarray) -> np.ndarray:
+    """Applies sRGB's tone curve (IEC 61966-2-1)."""
+    return np.where(light > 0.0031308, 1.055 * light ** (1 / 2.4) - 0.055, 12.92 * light)

@@ -1,4 +1,4 @@
-"""The structure of JPEG, PNG and TIFF files, which tells damage to the picture from damage to its metadata.
+"""The structure of JPEG, PNG, TIFF and AVIF files, which tells damage to the picture from damage to its metadata.
 
 Pillow alone gets both wrong. It refuses a sound picture for one broken comment, and it paints a JPEG's lost part grey.
 """
@@ -8,7 +8,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, product
 from typing import NamedTuple
 
 JPEG_SIGNATURE = b"\xff\xd8"
@@ -21,24 +21,28 @@ PROGRESSIVE_FRAME = 0xC2
 HUFFMAN_TABLES = 0xC4
 END_OF_IMAGE = 0xD9
 START_OF_SCAN = 0xDA
-METADATA = (*range(0xE0, 0xF0), 0xFE)
-MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # Restart markers and escaped bytes belong to a scan's data.
-MAX_SEGMENTS = 20_000  # More than any sound file has.
+METADATA_MARKERS = (*range(0xE0, 0xF0), 0xFE)
+ANY_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # Restart markers and escaped bytes belong to a scan's data.
 
+MAX_SEGMENTS = 20_000  # No sound file has so many.
+COEFFICIENTS_PER_BLOCK = 64
+HUFFMAN_HEADER_BYTES = 17  # A table is its number, 16 counts of symbols, and then the symbols.
 EXIF_PREFIX = b"Exif\0\0"
 # The metadata that bears on colours or orientation, by how it begins, with the least length at which it is whole.
 NEEDED_METADATA = {b"JFIF\0": 14, b"Adobe": 12, b"ICC_PROFILE\0": 15, b"http://ns.adobe.com/xap/1.0/\0": 29}
-LOST_SECTOR = bytes(256)
+LOST_SECTOR = bytes(256)  # What a disk has lost comes back as a run of zeros.
 LOOKAHEAD = bytes(16)  # The decoder reads a few bytes beyond those that it needs.
 
 PNG_PICTURE_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
+PNG_CHUNK_OVERHEAD = 12  # Its length and its type stand before a chunk's content, and a checksum after: 4 bytes each.
 
+TIFF_ENTRY_BYTES = 12
 TIFF_XMP_TAG = 700
 TIFF_UNKNOWN_TAG = 65000
 TIFF_BYTE_TYPES = (1, 7)
 
 
-class Segment(NamedTuple):
+class JpegSegment(NamedTuple):
     """One part of a JPEG file."""
 
     marker: int
@@ -49,113 +53,156 @@ class Segment(NamedTuple):
     def encoded(self) -> bytes:
         if self.marker == END_OF_IMAGE:
             return bytes([0xFF, self.marker])
-        return struct.pack(">BBH", 0xFF, self.marker, len(self.content) + 2) + self.content + self.scan_data
+        length = len(self.content) + 2  # It counts its own two bytes.
+        return struct.pack(">BBH", 0xFF, self.marker, length) + self.content + self.scan_data
 
 
-def strict_jpeg(data: bytes) -> tuple[bytes, bytes]:
-    """A JPEG file in a form that decodes only if its picture is whole, and the EXIF data that was taken out of it."""
-    segments = list(islice(_segments(data), MAX_SEGMENTS))
-    exif = b"".join(s.content.removeprefix(EXIF_PREFIX) for s in segments if s.content.startswith(EXIF_PREFIX))
-    segments = [segment for segment in segments if _is_needed(segment)]
-    for frame in segments:
-        if frame.marker in SEQUENTIAL_FRAMES:
-            segments = _open_ended(segments, frame)
-            break
-        if frame.marker == PROGRESSIVE_FRAME:
-            _check_scans_are_complete(segments, frame)
-            break
-    return JPEG_SIGNATURE + b"".join(segment.encoded() for segment in segments), exif
+class StrictJpeg(NamedTuple):
+    """A JPEG file that decodes only if its picture is whole, and the EXIF data that was taken out of it."""
+
+    data: bytes
+    exif: bytes
 
 
-def _segments(data: bytes) -> Iterator[Segment]:
+def strict_jpeg(data: bytes) -> StrictJpeg:
+    """Rewrites a JPEG file so that broken metadata cannot stop the decoder, and missing pixels do."""
+    all_segments = list(islice(_read_segments(data), MAX_SEGMENTS))
+    exif_segments = [segment for segment in all_segments if segment.content.startswith(EXIF_PREFIX)]
+    exif = b"".join(segment.content.removeprefix(EXIF_PREFIX) for segment in exif_segments)
+
+    segments = [segment for segment in all_segments if _is_needed(segment)]
+    frame = next((segment for segment in segments if segment.marker in (*SEQUENTIAL_FRAMES, PROGRESSIVE_FRAME)), None)
+    if frame and frame.marker == PROGRESSIVE_FRAME:
+        _check_scans_are_complete(segments, frame)
+    elif frame:
+        segments = _without_end_marker(segments, frame)
+    return StrictJpeg(JPEG_SIGNATURE + b"".join(segment.encoded() for segment in segments), exif)
+
+
+def _read_segments(data: bytes) -> Iterator[JpegSegment]:
     """The segments of the file's first picture, as far as they go."""
-    match = MARKER.search(data)
+    match = ANY_MARKER.search(data)
     while match:
-        marker = match[0][1]
+        _prefix, marker = match.group()
         if marker == END_OF_IMAGE:
-            yield Segment(marker, b"")
+            yield JpegSegment(marker, b"")
             return
-        start = match.end() + 2
-        end = match.end() + int.from_bytes(data[match.end() : start])
-        match = MARKER.search(data, end)
+        length_start = match.end()
+        content_start = length_start + 2
+        content_end = length_start + int.from_bytes(data[length_start:content_start])
+        content = data[content_start:content_end]
+
+        match = ANY_MARKER.search(data, content_end)
         if marker == START_OF_SCAN:
-            yield Segment(marker, data[start:end], data[end : match.start() if match else None])
+            scan_end = match.start() if match else len(data)
+            yield JpegSegment(marker, content, scan_data=data[content_end:scan_end])
         else:
-            yield Segment(marker, data[start:end])
+            yield JpegSegment(marker, content)
 
 
-def _is_needed(segment: Segment) -> bool:
-    if segment.marker not in METADATA:
+def _is_needed(segment: JpegSegment) -> bool:
+    """Whether a segment belongs to the picture, or is metadata that bears on it and is whole."""
+    if segment.marker not in METADATA_MARKERS:
         return True
     content = segment.content
     return any(content.startswith(prefix) and len(content) >= length for prefix, length in NEEDED_METADATA.items())
 
 
-def _open_ended(segments: list[Segment], frame: Segment) -> list[Segment]:
-    """A sequential JPEG that stops with its scan's data.
+def _without_end_marker(segments: list[JpegSegment], frame: JpegSegment) -> list[JpegSegment]:
+    """The segments of a sequential JPEG, cut off where its scan's data ends or was lost.
 
     At a marker, the decoder fills the rest of the picture with grey. Without one, it reports that data is missing.
     """
     markers = [segment.marker for segment in segments]
     if START_OF_SCAN not in markers:
         raise ValueError("the picture's data is missing")
-    header = segments[: markers.index(START_OF_SCAN)]
-    scan = segments[len(header)]
-    if scan.content[0] != frame.content[5]:  # Each colour has a scan of its own, so the decoder needs the end marker.
+    scan_index = markers.index(START_OF_SCAN)
+    header = segments[:scan_index]
+    scan = segments[scan_index]
+
+    colours_in_scan = scan.content[0]
+    colours_in_frame = frame.content[5]
+    if colours_in_scan != colours_in_frame:  # Each colour has a scan of its own, so the decoder needs the end marker.
         return segments
     scan_data = scan.scan_data.rstrip(b"\xff")
     if not _zeros_mean_flat_colour(header):
-        scan_data = scan_data.partition(LOST_SECTOR)[0]
+        scan_data, _, _ = scan_data.partition(LOST_SECTOR)
     return [*header, scan._replace(scan_data=scan_data + LOOKAHEAD)]
 
 
-def _zeros_mean_flat_colour(header: list[Segment]) -> bool:
+def _zeros_mean_flat_colour(header: list[JpegSegment]) -> bool:
     """Whether a sound scan can have a long run of zeros: in each Huffman table, the first code means no change."""
-    first_symbols = []
-    for tables in (segment.content for segment in header if segment.marker == HUFFMAN_TABLES):
-        while len(tables) > 17:  # A table is its number, 16 counts of symbols, and the symbols.
-            first_symbols.append(tables[17])
-            tables = tables[17 + sum(tables[1:17]) :]
-    return not any(first_symbols)
+    for segment in header:
+        if segment.marker != HUFFMAN_TABLES:
+            continue
+        tables = segment.content
+        while len(tables) > HUFFMAN_HEADER_BYTES:
+            first_symbol = tables[HUFFMAN_HEADER_BYTES]
+            if first_symbol != 0:
+                return False
+            symbol_count = sum(tables[1:HUFFMAN_HEADER_BYTES])
+            tables = tables[HUFFMAN_HEADER_BYTES + symbol_count :]
+    return True
 
 
-def _check_scans_are_complete(segments: list[Segment], frame: Segment) -> None:
-    """Checks that a progressive JPEG's scans bring the last bit of all 64 coefficients of each colour."""
-    missing = {(colour, coefficient) for colour in frame.content[6::3] for coefficient in range(64)}
-    for scan in (segment.content for segment in segments if segment.marker == START_OF_SCAN):
-        first, last, bits = scan[-3:]
-        if bits & 0x0F == 0:
-            missing -= {(colour, coefficient) for colour in scan[1:-3:2] for coefficient in range(first, last + 1)}
+def _check_scans_are_complete(segments: list[JpegSegment], frame: JpegSegment) -> None:
+    """Checks that a progressive JPEG's scans bring the last bit of every coefficient of each colour."""
+    frame_colours = frame.content[6::3]
+    missing = set(product(frame_colours, range(COEFFICIENTS_PER_BLOCK)))
+    for scan in segments:
+        if scan.marker != START_OF_SCAN:
+            continue
+        scan_colours = scan.content[1:-3:2]
+        first_coefficient, last_coefficient, bit_positions = scan.content[-3:]
+        lowest_bit = bit_positions & 0x0F
+        if lowest_bit == 0:
+            missing -= set(product(scan_colours, range(first_coefficient, last_coefficient + 1)))
     if missing:
         raise ValueError("part of the picture is missing")
 
 
-def sound_png(data: bytes, metadata: tuple[bytes, ...] | None = None) -> bytes:
-    """A PNG file without the metadata that fails its checksum. `metadata` names the only kinds to keep."""
-    chunks = [PNG_SIGNATURE]
+def repair_png(data: bytes, only_metadata: tuple[bytes, ...] | None = None) -> bytes:
+    """Drops the metadata of a PNG file that fails its checksum, or whose type is not among `only_metadata`."""
+    kept = [PNG_SIGNATURE]
     start = len(PNG_SIGNATURE)
-    while start + 12 <= len(data):  # A chunk is its length, its kind, its content and a checksum.
-        length, kind = struct.unpack_from(">I4s", data, start)
-        chunk = data[start : start + length + 12]
-        start += length + 12
+    while start + PNG_CHUNK_OVERHEAD <= len(data):
+        content_length, chunk_type = struct.unpack_from(">I4s", data, start)
+        end = start + content_length + PNG_CHUNK_OVERHEAD
+        chunk = data[start:end]
+        start = end
+        if chunk_type == b"IEND":
+            kept.append(chunk)
+            break
+
         is_sound = zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:])
-        if kind == b"IEND":
-            return b"".join([*chunks, chunk])
-        if kind in PNG_PICTURE_CHUNKS and not is_sound:
+        is_picture = chunk_type in PNG_PICTURE_CHUNKS
+        if is_picture and not is_sound:
             raise ValueError("the picture's data is cut short or fails its checksum")
-        if is_sound and (metadata is None or kind in PNG_PICTURE_CHUNKS + metadata):
-            chunks.append(chunk)
-    return b"".join(chunks)
+        is_wanted = is_picture or only_metadata is None or chunk_type in only_metadata
+        if is_sound and is_wanted:
+            kept.append(chunk)
+    return b"".join(kept)
 
 
-def sound_tiff(data: bytes) -> bytes:
-    """A TIFF file in which a mistyped XMP tag, the one that Pillow trips over, has a number that means nothing."""
-    order = "<" if data.startswith(b"II") else ">"
+def repair_tiff(data: bytes) -> bytes:
+    """Gives a TIFF file's XMP tag a number that means nothing if it has the wrong type, which Pillow trips over."""
+    byte_order = "<" if data.startswith(b"II") else ">"
     with suppress(struct.error):  # The decoder will tell what a directory that is cut short means for the picture.
-        (directory,) = struct.unpack_from(f"{order}I", data, 4)
-        (count,) = struct.unpack_from(f"{order}H", data, directory)
-        for entry in range(directory + 2, directory + 2 + 12 * count, 12):
-            tag, value_type = struct.unpack_from(f"{order}HH", data, entry)
+        (directory_start,) = struct.unpack_from(f"{byte_order}I", data, 4)
+        (entry_count,) = struct.unpack_from(f"{byte_order}H", data, directory_start)
+        for entry_number in range(entry_count):
+            entry_start = directory_start + 2 + entry_number * TIFF_ENTRY_BYTES
+            tag, value_type = struct.unpack_from(f"{byte_order}HH", data, entry_start)
             if tag == TIFF_XMP_TAG and value_type not in TIFF_BYTE_TYPES:
-                return data[:entry] + struct.pack(f"{order}H", TIFF_UNKNOWN_TAG) + data[entry + 2 :]
+                unknown_tag = struct.pack(f"{byte_order}H", TIFF_UNKNOWN_TAG)
+                return data[:entry_start] + unknown_tag + data[entry_start + len(unknown_tag) :]
     return data
+
+
+def is_avif(data: bytes) -> bool:
+    return data[4:11] == b"ftypavi"
+
+
+def hide_avif_exif(data: bytes) -> bytes:
+    """Renames an AVIF file's EXIF data, so that the decoder ignores it even if it is broken."""
+    return data.replace(b"Exif", b"skip", 1)

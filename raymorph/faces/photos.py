@@ -1,10 +1,8 @@
-"""Finding photos in a folder and reading each as 8-bit sRGB."""
+"""Photo files: telling them from other files, and reading each as 8-bit sRGB."""
 
 import bz2
 import io
-import os
 import warnings
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,29 +12,33 @@ from PIL import ExifTags, Image, ImageFile
 
 from raymorph.errors import UserError, first_line
 from raymorph.faces.colours import to_srgb
-from raymorph.faces.containers import JPEG_SIGNATURE, PNG_SIGNATURE, TIFF_SIGNATURES, sound_png, sound_tiff, strict_jpeg
-from raymorph.storage.paths import StoragePath, list_files
+from raymorph.faces.containers import (
+    JPEG_SIGNATURE,
+    PNG_SIGNATURE,
+    TIFF_SIGNATURES,
+    hide_avif_exif,
+    is_avif,
+    repair_png,
+    repair_tiff,
+    strict_jpeg,
+)
+from raymorph.faces.folders import visible_files
+from raymorph.storage.paths import StoragePath
 
 pi_heif.register_heif_opener()
 
 MAX_PIXELS = 120_000_000
-MAX_UNPACKED = 400_000_000  # bytes
-MAX_FILE_SIZE = 1_000_000_000  # bytes
+MAX_UNPACKED_BYTES = 400_000_000
+MAX_FILE_BYTES = 1_000_000_000
 TOO_MANY_PIXELS = f"larger than {MAX_PIXELS // 10**6} megapixels"
+
 FORMATS = ("JPEG", "PNG", "PPM", "BMP", "TIFF", "WEBP", "GIF", "JPEG2000", "AVIF", "HEIF")
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".pgm", ".ppm", ".pnm", ".bmp", ".tif", ".tiff", ".webp", ".gif"}
     | {".jp2", ".avif", ".heic", ".heif"}
 )
-# The names, in lower case, of thumbnail caches, recycle bins, snapshots and the like.
-LITTER = frozenset(
-    {"@eadir", "@tmp", "@sharebin", "#recycle", "#snapshot"}  # Synology
-    | {"@__thumb", "@recycle", "@recently-snapshot", "@transcode"}  # QNAP
-    | {"~snapshot", "~snapsht"}  # NetApp
-    | {"__macosx", "network trash folder", "temporary items", "icon\r"}  # macOS
-    | {"$recycle.bin", "recycler", "system volume information", "thumbs.db", "ehthumbs.db", "desktop.ini"}  # Windows
-    | {"lost+found"}  # Linux
-)
+PACKED_SUFFIX = ".bz2"
+
 # What each EXIF orientation asks of a viewer.
 ORIENTATIONS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -48,6 +50,7 @@ ORIENTATIONS = {
     8: Image.Transpose.ROTATE_90,
 }
 HDR_TONE_CURVES = (16, 18)  # PQ and HLG (ITU-T H.273, table 3)
+DEEP_COLOUR_SIGNS = (";16B", ";16L", ";16N", "'RGB', 65535")  # how the arguments of Pillow's decoders say "16 bits"
 
 
 class UnusablePhoto(Exception):
@@ -55,12 +58,13 @@ class UnusablePhoto(Exception):
 
 
 def photo_stem(name: str) -> str:
-    """A file name without its image suffixes, such as `.JPG` or `.ppm.bz2`."""
-    path = Path(name[:-4] if name.lower().endswith(".bz2") else name)
-    return path.stem if path.suffix.lower() in SUFFIXES else Path(name).name
+    """A file name without its folders and its image suffixes, such as `.JPG` or `.ppm.bz2`."""
+    unpacked = Path(name[: -len(PACKED_SUFFIX)] if name.lower().endswith(PACKED_SUFFIX) else name)
+    return unpacked.stem if unpacked.suffix.lower() in SUFFIXES else Path(name).name
 
 
 def is_photo_name(name: str) -> bool:
+    """Whether a file name has an image suffix."""
     return photo_stem(name) != Path(name).name
 
 
@@ -74,12 +78,10 @@ class Listing:
 
 
 def list_folder(folder: StoragePath) -> Listing:
-    """The files in and below a folder. Hidden files, litter and raymorph workspaces are left out altogether."""
+    """Lists the photos and the other visible files in and below a folder. A folder without photos is refused."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder; name the folder that holds the photos")
-    files = sorted(_walk(folder)) if isinstance(folder, Path) else list_files(folder, deep=True)
-    workspaces = tuple(name.removesuffix("workspace.json") for name in files if name.endswith("/workspace.json"))
-    files = [name for name in files if not _is_litter(name) and not name.startswith(workspaces)]
+    files = visible_files(folder)
     photos = [name for name in files if is_photo_name(name)]
     passed_over = [_printable(name) for name in files if not is_photo_name(name)]
     if not photos:
@@ -98,37 +100,22 @@ def _printable(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
-def _is_litter(path: str) -> bool:
-    """Whether a relative path is, or lies in, something hidden or left behind by a NAS, a desktop or an archiver."""
-    return any(part.startswith(".") or part.lower() in LITTER for part in path.split("/"))
-
-
-def _walk(folder: Path) -> Iterator[str]:
-    """The files below a folder, through links too. Litter is not entered, as it is often unreadable."""
-
-    def refuse(error: OSError) -> None:
-        raise error
-
-    for here, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        ancestors = {parent.resolve() for parent in (Path(here), *Path(here).parents)}  # Links may lead in a circle.
-        folders[:] = [name for name in folders if not _is_litter(name) and Path(here, name).resolve() not in ancestors]
-        yield from (Path(here, name).relative_to(folder).as_posix() for name in files)
-
-
 def read_photo(path: Path) -> Image.Image:
-    """A photo at its full size, as 8-bit sRGB, turned as its metadata says.
+    """Reads a photo at its full size, as 8-bit sRGB, turned as its metadata says.
 
-    Whatever is wrong with the file's content raises `Unusable`. Errors of storage and memory pass through.
+    Whatever is wrong with the file's content raises `UnusablePhoto`. Errors of storage and memory pass through.
     """
-    if path.stat().st_size > MAX_FILE_SIZE:
-        raise UnusablePhoto(f"larger than {MAX_FILE_SIZE // 10**6:,} MB")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise UnusablePhoto(f"larger than {MAX_FILE_BYTES // 10**6:,} MB")
     data = path.read_bytes()
     if not data:
         raise UnusablePhoto("empty file")
     try:
         with warnings.catch_warnings(action="ignore"):
-            photo = _decoded(_unpacked(data) if path.suffix.lower() == ".bz2" else data)
-            transposition = _transposition(photo)
+            if path.suffix.lower() == PACKED_SUFFIX:
+                data = _unpack(data)
+            photo = _decode(data)
+            transposition = _upright_transposition(photo)
             photo = to_srgb(photo)
     except (UnusablePhoto, MemoryError):
         raise
@@ -142,37 +129,51 @@ def read_photo(path: Path) -> Image.Image:
     return photo
 
 
-def _unpacked(packed: bytes) -> bytes:
+def _unpack(packed: bytes) -> bytes:
     with bz2.open(io.BytesIO(packed)) as file:
-        data = file.read(MAX_UNPACKED + 1)
-    if len(data) > MAX_UNPACKED:
-        raise UnusablePhoto(f"larger than {MAX_UNPACKED // 10**6} MB when unpacked")
+        data = file.read(MAX_UNPACKED_BYTES + 1)
+    if len(data) > MAX_UNPACKED_BYTES:
+        raise UnusablePhoto(f"larger than {MAX_UNPACKED_BYTES // 10**6} MB when unpacked")
     return data
 
 
-def _decoded(data: bytes) -> Image.Image:
-    """The picture in a file, even if the metadata around it is broken."""
+def _decode(data: bytes) -> Image.Image:
+    """Decodes the picture in a file, even if the metadata around it is broken."""
     if data.startswith(JPEG_SIGNATURE):
-        data, exif = strict_jpeg(data)
-        picture = _loaded(data)
-        picture.info["exif"] = exif
-        return picture
+        return _decode_jpeg(data)
     if data.startswith(PNG_SIGNATURE):
-        for metadata in (None, (b"iCCP", b"eXIf")):  # Each try keeps less of it.
-            with suppress(OSError, ValueError, SyntaxError):
-                return _loaded(sound_png(data, metadata))
-        return _loaded(sound_png(data, metadata=()))
+        return _decode_png(data)
     if data.startswith(TIFF_SIGNATURES):
-        return _loaded(sound_tiff(data))
-    if data[4:11] == b"ftypavi":
-        with suppress(ValueError, RuntimeError, SyntaxError):
-            return _loaded(data)
-        return _loaded(data.replace(b"Exif", b"skip", 1))  # Under another name, AVIF's decoder ignores broken EXIF.
-    return _loaded(data)
+        return _load_with_pillow(repair_tiff(data))
+    if is_avif(data):
+        return _decode_avif(data)
+    return _load_with_pillow(data)
 
 
-def _loaded(data: bytes) -> Image.Image:
-    """Pillow's decoding of a file, unless the picture is too large or would come out in false colours."""
+def _decode_jpeg(data: bytes) -> Image.Image:
+    jpeg = strict_jpeg(data)
+    picture = _load_with_pillow(jpeg.data)
+    picture.info["exif"] = jpeg.exif
+    return picture
+
+
+def _decode_png(data: bytes) -> Image.Image:
+    """Decodes a PNG with all its metadata, or else with only its colour profile and EXIF data, or else with none."""
+    with suppress(OSError, ValueError, SyntaxError):
+        return _load_with_pillow(repair_png(data))
+    with suppress(OSError, ValueError, SyntaxError):
+        return _load_with_pillow(repair_png(data, only_metadata=(b"iCCP", b"eXIf")))
+    return _load_with_pillow(repair_png(data, only_metadata=()))
+
+
+def _decode_avif(data: bytes) -> Image.Image:
+    with suppress(ValueError, RuntimeError, SyntaxError):
+        return _load_with_pillow(data)
+    return _load_with_pillow(hide_avif_exif(data))
+
+
+def _load_with_pillow(data: bytes) -> Image.Image:
+    """Decodes a file as it is, unless the picture is too large or would come out in false colours."""
     try:
         picture = Image.open(io.BytesIO(data), formats=FORMATS)
     except Image.UnidentifiedImageError:
@@ -183,9 +184,9 @@ def _loaded(data: bytes) -> Image.Image:
         raise UnusablePhoto(TOO_MANY_PIXELS)
     if picture.info.get("nclx_profile", {}).get("transfer_characteristics") in HDR_TONE_CURVES:
         raise UnusablePhoto("an HDR photo: export it as an ordinary JPEG")
-    has_deep_colour = _has_deep_colour(picture)
+    has_deep_colour = _has_deep_colour(picture)  # Once the picture is loaded, this can no longer be told.
     picture.load()
-    if has_deep_colour and not any(picture.convert("RGB").convert("L").histogram()[64:]):
+    if has_deep_colour and _is_nearly_black(picture):
         raise UnusablePhoto("nearly black: its colours use 14 of their 16 bits or fewer; save it with 8")
     return picture
 
@@ -204,13 +205,20 @@ def _has_deep_colour(picture: ImageFile.ImageFile) -> bool:
     """Whether a picture that is not yet loaded has 16 bits a colour, of which Pillow will keep the upper 8."""
     if picture.mode not in ("RGB", "RGBA") or not picture.tile:
         return False
-    layout = str(picture.tile[0].args)
-    return any(sign in layout for sign in (";16B", ";16L", ";16N", "'RGB', 65535"))
+    decoder_arguments = str(picture.tile[0].args)
+    return any(sign in decoder_arguments for sign in DEEP_COLOUR_SIGNS)
 
 
-def _transposition(picture: Image.Image) -> Image.Transpose | None:
+def _is_nearly_black(picture: Image.Image) -> bool:
+    """Whether every pixel is in the darkest quarter of the range."""
+    pixels_per_level = picture.convert("RGB").convert("L").histogram()
+    return not any(pixels_per_level[256 // 4 :])
+
+
+def _upright_transposition(picture: Image.Image) -> Image.Transpose | None:
     """What a picture's metadata says must be done to show it upright."""
     try:
-        return ORIENTATIONS.get(int(picture.getexif().get(ExifTags.Base.Orientation, 1)))
+        orientation = int(picture.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # The metadata is unreadable. The face itself will show which way is up.
         return None
+    return ORIENTATIONS.get(orientation)

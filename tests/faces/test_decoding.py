@@ -240,8 +240,11 @@ def test_a_garbled_file_raises_nothing_but_unusable(read, face, format):
     generator = random.Random(0)
     reasons = []
     for _ in range(40):
-        data = bytearray(sound[: generator.choice([len(sound), generator.randrange(16, len(sound))])])
-        data[generator.randrange(16, max(17, min(len(data), 300))) - 1] = generator.randrange(256)
+        length = generator.choice([len(sound), generator.randrange(16, len(sound))])
+        data = bytearray(sound[:length])
+        wrong_byte = generator.randrange(256)
+        position = generator.randrange(16, max(17, min(length, 300))) - 1
+        data[position] = wrong_byte
         try:
             read(bytes(data))
         except UnusablePhoto as reason:
