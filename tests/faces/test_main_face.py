@@ -13,9 +13,9 @@ from raymorph.faces.windows import whole_photo
 
 
 @cache
-def loaded(name):
-    weights, make = DETECTORS[name]
-    return make(weights.read_verified().origin)
+def load_detector(name):
+    model = DETECTORS[name]
+    return model.load(model.weights.read_verified().origin)
 
 
 @pytest.fixture(params=DETECTORS)
@@ -27,7 +27,7 @@ def detector_name(request):
 
 @pytest.fixture
 def detect(detector_name):
-    return loaded(detector_name)
+    return load_detector(detector_name)
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +78,8 @@ def test_an_upside_down_face_that_the_detector_takes_for_one_is_turned(detect, f
 @pytest.mark.parametrize("degrees", [-35, 35])
 def test_a_steeply_tilted_face_is_levelled(detect, face, degrees):
     photo = scene((200, 200), (face, 1, (100, 100)))
-    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    cos = np.cos(np.radians(degrees))
+    sin = np.sin(np.radians(degrees))
     expected = (detect(photo) - 100) @ np.array([[cos, -sin], [sin, cos]]) + 100
     assert np.abs(detect(photo.rotate(degrees, Image.Resampling.BICUBIC)) - expected).max() < 7
 
@@ -93,7 +94,7 @@ def test_a_large_face_off_centre_wins_over_a_small_one_in_the_background(detect,
     assert_is_found(detect, scene((600, 450), main, (bystander, 0.7, (270, 225))), *main)
 
 
-def test_two_equal_faces_are_a_toss_up(detect, face, bystander):
+def test_two_equal_faces_leave_no_main_face(detect, face, bystander):
     with pytest.raises(UnusablePhoto, match="no main face"):
         detect(scene((600, 450), (face, 2, (190, 225)), (bystander, 2, (410, 225))))
 
@@ -102,11 +103,11 @@ def test_a_small_face_is_found_and_cut_from_the_full_photo(detect, face, tmp_pat
     def sharpness(crop):
         return difference(crop, crop.filter(ImageFilter.GaussianBlur(1)))
 
-    main = (face, 1, (1500, 300))
-    scene((3000, 600), main).save(tmp_path / "wide.bmp")
+    centre = (1500, 300)
+    scene((3000, 600), (face, 1, centre)).save(tmp_path / "wide.bmp")
     photo = read_photo(tmp_path / "wide.bmp")
     landmarks = detect(photo)
-    corner = np.array(main[2]) - np.array(face.size) / 2
+    corner = np.array(centre) - np.array(face.size) / 2
     assert np.abs(landmarks - corner - detect(face)).max() < 7
     assert sharpness(align(photo, landmarks, 128)[0]) > 0.98 * sharpness(align(face, landmarks - corner, 128)[0])
 

@@ -17,31 +17,31 @@ def face(orl):
     return Image.open(orl / "s3/1.pgm").copy()
 
 
-def sideways(face, path):
+def save_sideways(face, path):
     exif = Image.Exif()
     exif[0x0112] = 6
     face.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif, quality=100)
 
 
-def zipped(face, path):
+def save_packed(face, path):
     face.convert("RGB").save(path, "PPM")
     path.write_bytes(bz2.compress(path.read_bytes()))
 
 
-def deep(face, path):
+def save_with_16_bits(face, path):
     Image.fromarray(np.asarray(face).astype(np.uint16) * 257).save(path)
 
 
 FORMS = {
-    "sideways.JPG": sideways,
-    "deep.png": deep,
-    "deep.tif": deep,
-    "deep.pgm": deep,
+    "sideways.JPG": save_sideways,
+    "deep.png": save_with_16_bits,
+    "deep.tif": save_with_16_bits,
+    "deep.pgm": save_with_16_bits,
     "palette.png": lambda face, path: face.convert("P").save(path),
     "alpha.png": lambda face, path: face.convert("RGBA").save(path),
     "cmyk.jpg": lambda face, path: face.convert("RGB").convert("CMYK").save(path, quality=100),
     "misnamed.jpg": lambda face, path: face.save(path, "PNG"),
-    "feret.ppm.bz2": zipped,
+    "feret.ppm.bz2": save_packed,
 }
 
 
@@ -76,11 +76,13 @@ def test_a_bad_file_has_a_reason(tmp_path, data, reason):
 
 
 def test_a_packed_file_that_is_cut_short_or_too_large_has_a_reason(face, tmp_path, monkeypatch):
-    zipped(face, path := tmp_path / "a.ppm.bz2")
-    (cut := tmp_path / "b.ppm.bz2").write_bytes(path.read_bytes()[:-100])
+    path = tmp_path / "a.ppm.bz2"
+    save_packed(face, path)
+    cut = tmp_path / "b.ppm.bz2"
+    cut.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(UnusablePhoto, match="damaged file"):
         read_photo(cut)
-    monkeypatch.setattr("raymorph.faces.photos.MAX_UNPACKED", 3 * 92 * 112)
+    monkeypatch.setattr("raymorph.faces.photos.MAX_UNPACKED_BYTES", 3 * 92 * 112)
     with pytest.raises(UnusablePhoto, match="when unpacked"):
         read_photo(path)
 
@@ -132,8 +134,8 @@ def test_alignment_undoes_a_rotation_and_puts_the_eyes_where_ffhq_has_them():
 def detect(request):
     if request.param != "dlib":
         request.getfixturevalue("real_weights")
-    weights, make = DETECTORS[request.param]
-    return make(weights.read_verified().origin)
+    model = DETECTORS[request.param]
+    return model.load(model.weights.read_verified().origin)
 
 
 def test_a_face_that_fills_the_frame_is_found(detect, face):
