@@ -1,4 +1,8 @@
-"""Choosing pairs of source photos, grouped by subject, in bounded memory. A longer choice begins with a shorter."""
+"""Choosing the pairs of source photos to morph, in bounded memory. A longer choice begins with a shorter one.
+
+Photos come grouped by subject. Subjects may come in classes, such as women and then men, and no pair crosses two
+classes. `classes` is then the number of subjects in each.
+"""
 
 import itertools
 import random
@@ -6,130 +10,91 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
-import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
+from raymorph.faces.closest_pairs import closest_pairs
+from raymorph.faces.permutation import permute
 from raymorph.recognition.system import Comparator
 
-T = TypeVar("T")
-_CELLS = 1 << 22  # of the distance matrix held at once
-_HELD = 1 << 19  # pairs held at once
+Photo = TypeVar("Photo")
+RANDOM_PAIRS_AT_ONCE = 1 << 16
 
 
-def _class_ends(classes: Sequence[int] | None, subjects: int) -> np.ndarray:
-    """For each subject, where its class ends. `classes` is their sizes; no pair is made across two."""
-    sizes = classes or [subjects]
-    return np.repeat(np.cumsum(sizes), sizes)
+def similar_pairs(
+    subjects: Sequence[Sequence[Photo]],
+    means: Tensor,
+    comparator: Comparator,
+    count: int,
+    per_subject_pair: int,
+    seed: int,
+    classes: Sequence[int] | None = None,
+) -> Iterator[tuple[Photo, Photo]]:
+    """Pairs of photos by WALI's rule: a seeded sample from the two most similar subjects, then from the next two.
+
+    `means` has the mean embedding of each subject.
+    """
+    generator = random.Random(seed)
+    samples = (
+        _sample_photo_pairs(subjects[first], subjects[second], per_subject_pair, generator)
+        for first, second in closest_subjects(means, comparator, count, classes)
+    )
+    return itertools.islice(itertools.chain.from_iterable(samples), count)
 
 
 def closest_subjects(
     means: Tensor, comparator: Comparator, count: int, classes: Sequence[int] | None = None
 ) -> Iterator[tuple[int, int]]:
-    """The `count` pairs of rows that are most alike, best first. Every `_HELD` of them take one search."""
+    """The `count` pairs of subjects that are most alike, best first, as rows of their mean embeddings."""
     if comparator == "cosine":
-        means = torch.nn.functional.normalize(means)
-    ends = _class_ends(classes, len(means))
-    left, last = min(count, int((ends - 1 - np.arange(len(means))).sum())), (-np.inf, -1)
-    while left:
-        distances, places = _next_closest(means, ends, last, min(left, _HELD))
-        for some in np.array_split(places, len(places) // 4096 + 1):
-            yield from (divmod(place, len(means)) for place in some.tolist())
-        left, last = left - len(places), (distances[-1], places[-1])
+        means = normalize(means)  # On the unit sphere, distances and cosines give one order.
+    return closest_pairs(means, _class_ends(classes, len(means)), count)
 
 
-def _next_closest(
-    means: Tensor, ends: np.ndarray, after: tuple[float, int], count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Squared distances and flat places in the N × N matrix: the first `count` after `after`, in order of both."""
-    total, rows, squares = len(means), max(1, _CELLS // len(means)), means.square().sum(1)
-    found: list[tuple[np.ndarray, np.ndarray]] = []
-    limit = np.inf
-    for start in range(0, total, rows):
-        own = slice(start, start + rows)  # torch.cdist would copy all the later rows for each block.
-        block = (squares[own, None] + squares[start:]).addmm_(means[own], means[start:].T, alpha=-2).numpy()
-        block[np.tril_indices(len(block))] = np.inf
-        for end in np.unique(ends[own]):
-            block[ends[own] == end, end - start :] = np.inf
-        bound = limit
-        if limit == np.inf and (later := block[block > after[0]]).size > count:
-            bound = np.nextafter(np.partition(later, count)[count], np.inf)
-        row, column = np.divmod(np.flatnonzero((block < bound) & (block >= after[0])), block.shape[1])
-        distances, places = block[row, column], (row + start) * total + column + start
-        new = (distances > after[0]) | (places > after[1])
-        found.append((distances[new], places[new]))
-        if sum(len(places) for _, places in found) >= (count if limit == np.inf else 2 * count):
-            found = [_best(found, count)]
-            limit = found[0][0][-1]
-    return _best(found, count)
-
-
-def _best(found: list[tuple[np.ndarray, np.ndarray]], count: int) -> tuple[np.ndarray, np.ndarray]:
-    distances, places = (np.concatenate(column) for column in zip(*found, strict=True))
-    order = distances.argsort(kind="stable")[:count]  # Ties are already in the order of their places.
-    return distances[order], places[order]
-
-
-def similar_pairs(
-    subjects: Sequence[Sequence[T]],
-    means: Tensor,
-    comparator: Comparator,
-    count: int,
-    each: int,
-    seed: int,
-    classes: Sequence[int] | None = None,
-) -> Iterator[tuple[T, T]]:
-    """WALI's rule: the most similar subjects first, and a seeded sample of up to `each` photo pairs from them."""
-    draw = random.Random(seed)
-    couples = (
-        (subjects[first], subjects[second]) for first, second in closest_subjects(means, comparator, count, classes)
-    )
-    pairs = (
-        (a[place // len(b)], b[place % len(b)])
-        for a, b in couples
-        for place in draw.sample(range(len(a) * len(b)), min(each, len(a) * len(b)))
-    )
-    return itertools.islice(pairs, count)
-
-
-def random_places(
-    sizes: Sequence[int], count: int, seed: int, classes: Sequence[int] | None = None
-) -> Iterator[np.ndarray]:
-    """A uniform sample, without repeats, of all pairs of photos of two subjects, in blocks (N, 2).
-
-    `sizes` is how many photos each subject has, and photos are numbered subject by subject.
-    """
-    # Pairs are numbered photo by photo, each with all photos of later subjects of its class.
-    edges = np.cumsum(sizes, dtype=np.int64)
-    later, ends = np.repeat(edges, sizes), np.repeat(edges[_class_ends(classes, len(sizes)) - 1], sizes)
-    firsts = np.concatenate([[0], np.cumsum(ends - later)])
-    total = int(firsts[-1])
-    for start in range(0, min(count, total), 1 << 16):
-        numbers = _shuffled(np.arange(start, min(start + (1 << 16), count, total)), total, seed)
-        a = np.searchsorted(firsts, numbers, side="right") - 1
-        yield np.stack([a, later[a] + numbers - firsts[a]], axis=1)
+def _sample_photo_pairs(
+    photos_a: Sequence[Photo], photos_b: Sequence[Photo], count: int, generator: random.Random
+) -> Iterator[tuple[Photo, Photo]]:
+    """Up to `count` different pairs of a photo of one subject and a photo of another."""
+    possible_pairs = len(photos_a) * len(photos_b)
+    for pair_number in generator.sample(range(possible_pairs), min(count, possible_pairs)):
+        index_a, index_b = divmod(pair_number, len(photos_b))
+        yield photos_a[index_a], photos_b[index_b]
 
 
 def random_pairs(
-    subjects: Sequence[Sequence[T]], count: int, seed: int, classes: Sequence[int] | None = None
-) -> Iterator[tuple[T, T]]:
-    photos = [photo for subject in subjects for photo in subject]
-    for block in random_places([len(subject) for subject in subjects], count, seed, classes):
-        yield from ((photos[a], photos[b]) for a, b in block.tolist())
+    subjects: Sequence[Sequence[Photo]], count: int, seed: int, classes: Sequence[int] | None = None
+) -> Iterator[tuple[Photo, Photo]]:
+    """A uniform sample, without repeats, of all pairs of photos of two subjects."""
+    photos = list(itertools.chain.from_iterable(subjects))
+    photo_counts = [len(subject) for subject in subjects]
+    for block in random_index_pairs(photo_counts, count, seed, classes):
+        for index_a, index_b in block.tolist():
+            yield photos[index_a], photos[index_b]
 
 
-def _shuffled(numbers: np.ndarray, total: int, seed: int) -> np.ndarray:
-    """Where a seeded permutation of range(total) takes the numbers, without ever listing it.
+def random_index_pairs(
+    photo_counts: Sequence[int], count: int, seed: int, classes: Sequence[int] | None = None
+) -> Iterator[np.ndarray]:
+    """The sample of `random_pairs` in blocks (N, 2) of indices, where photos are numbered subject by subject."""
+    # A photo's partners are the photos from the end of its subject to the end of its class.
+    subject_ends = np.cumsum(photo_counts, dtype=np.int64)
+    last_subjects_of_class = _class_ends(classes, len(photo_counts)) - 1
+    partners_start = np.repeat(subject_ends, photo_counts)
+    partners_end = np.repeat(subject_ends[last_subjects_of_class], photo_counts)
 
-    A Feistel network permutes the next power of four, and is applied until a number lands below `total`.
-    """
-    half = max(4, (total.bit_length() + 1) // 2)
-    keys = np.random.default_rng(seed).integers(1 << 63, size=8, dtype=np.uint64)
-    values, todo = numbers.astype(np.uint64), np.arange(len(numbers))
-    while len(todo):
-        left, right = values[todo] >> half, values[todo] & ((1 << half) - 1)
-        for key in keys:
-            mixed = (right + key) * 0x9E3779B97F4A7C15
-            left, right = right, left ^ (((mixed ^ (mixed >> 31)) * 0xBF58476D1CE4E5B9) >> (64 - half))
-        values[todo] = left << half | right
-        todo = todo[values[todo] >= total]
-    return values.astype(np.int64)
+    # Pairs are numbered photo by photo, each with all its partners. Those numbers are then shuffled.
+    first_pair_numbers = np.concatenate([[0], np.cumsum(partners_end - partners_start)])
+    possible_pairs = int(first_pair_numbers[-1])
+    count = min(count, possible_pairs)
+    for start in range(0, count, RANDOM_PAIRS_AT_ONCE):
+        stop = min(start + RANDOM_PAIRS_AT_ONCE, count)
+        pair_numbers = permute(np.arange(start, stop), possible_pairs, seed)
+        photos = np.searchsorted(first_pair_numbers, pair_numbers, side="right") - 1
+        partners = partners_start[photos] + pair_numbers - first_pair_numbers[photos]
+        yield np.stack([photos, partners], axis=1)
+
+
+def _class_ends(classes: Sequence[int] | None, subject_count: int) -> np.ndarray:
+    """For each subject, the index after the last subject of its class."""
+    class_sizes = classes or [subject_count]
+    return np.repeat(np.cumsum(class_sizes), class_sizes)

@@ -14,9 +14,9 @@ PHOTOS = st.lists(
 )
 
 
-def faces_of(photos, kind=Face):
+def faces_of(photos, face_class=Face):
     return [
-        kind(str(number), "c", f"{number}.jpg", subject, "test", role, sitting, True, "part")
+        face_class(str(number), "c", f"{number}.jpg", subject, "test", role, sitting, True, "part")
         for number, (subject, role, sitting) in enumerate(photos)
     ]
 
@@ -32,7 +32,7 @@ def test_genuine_pairs_are_a_seeded_sample_of_the_sorted_list_of_all(photos, lim
         fair = {(min(a, b), max(a, b)) for a in sources for b in range(len(faces)) if faces[b].can_probe(faces[a])}
         for a, b in generator.sample(sorted(fair), min(len(fair), limit)):
             expected.append([a, b] if faces[a].is_source and faces[b].is_probe else [b, a])
-    with patch.object(comparisons, "MOST_GENUINE", limit):
+    with patch.object(comparisons, "MAX_GENUINE_PER_SUBJECT", limit):
         assert comparisons.genuine_pairs(faces, 5).tolist() == expected
 
 
@@ -60,5 +60,5 @@ def test_the_work_for_one_subject_grows_with_its_photos_and_not_with_their_pairs
     pairs = comparisons.genuine_pairs(faces, 0).tolist()
     comparisons.probes(faces, 0, 3)
     assert CountingFace.readings < 50 * len(faces)
-    assert len({tuple(pair) for pair in pairs}) == (0 if sittings == ["May"] else comparisons.MOST_GENUINE)
+    assert len({tuple(pair) for pair in pairs}) == (0 if sittings == ["May"] else comparisons.MAX_GENUINE_PER_SUBJECT)
     assert all(faces[probe].can_probe(faces[source]) for source, probe in pairs)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raymorph.errors import UserError
-from raymorph.faces import pairing
+from raymorph.faces import closest_pairs, pairing
 from raymorph.faces.comparisons import genuine_pairs, impostor_pairs, probes
 from raymorph.faces.labels import Face
 from raymorph.faces.pair_list import read_pair_list
@@ -29,20 +29,24 @@ def test_random_pairs_are_distinct_and_reach_every_pair_of_two_people(sizes, cou
 @pytest.mark.parametrize("comparator", ["cosine", "euclidean"])
 @pytest.mark.parametrize("count", [7, 500])
 def test_the_blockwise_search_equals_sorting_all_pairs(comparator, count, monkeypatch):
-    monkeypatch.setattr(pairing, "_CELLS", 60)
-    monkeypatch.setattr(pairing, "_HELD", 23)
+    monkeypatch.setattr(closest_pairs, "DISTANCES_AT_ONCE", 60)
+    monkeypatch.setattr(closest_pairs, "PAIRS_PER_SEARCH", 23)
     means = torch.randn(20, 5, generator=torch.Generator().manual_seed(0)).double()
-    apart = (lambda a, b: -torch.cosine_similarity(a, b, 0)) if comparator == "cosine" else torch.dist
-    expected = sorted(itertools.combinations(range(20), 2), key=lambda pair: apart(*means[list(pair)]))
+
+    def distance(pair):
+        a, b = means[list(pair)]
+        return -torch.cosine_similarity(a, b, 0) if comparator == "cosine" else torch.dist(a, b)
+
+    expected = sorted(itertools.combinations(range(20), 2), key=distance)
     assert list(pairing.closest_subjects(means, comparator, count)) == expected[:count]
 
 
 def test_equally_distant_subjects_come_once_each_however_the_search_is_cut(monkeypatch):
     means = torch.arange(12.0).remainder(3)[:, None]
     expected = sorted(itertools.combinations(range(12), 2), key=lambda pair: abs(pair[0] % 3 - pair[1] % 3))
-    for cells, held in itertools.product((12, 40, 999), (1, 5, 99)):
-        monkeypatch.setattr(pairing, "_CELLS", cells)
-        monkeypatch.setattr(pairing, "_HELD", held)
+    for distances_at_once, pairs_per_search in itertools.product((12, 40, 999), (1, 5, 99)):
+        monkeypatch.setattr(closest_pairs, "DISTANCES_AT_ONCE", distances_at_once)
+        monkeypatch.setattr(closest_pairs, "PAIRS_PER_SEARCH", pairs_per_search)
         assert list(pairing.closest_subjects(means, "euclidean", 66)) == expected
 
 
@@ -64,19 +68,21 @@ def test_every_pair_is_as_likely_to_be_drawn_first():
 
 @given(st.lists(st.integers(1, 4), min_size=1, max_size=4))
 def test_no_pair_crosses_two_classes_and_none_within_one_is_missed(classes):
-    of = [number for number, size in enumerate(classes) for _ in range(size)]
-    subjects = [[(person, photo) for photo in range(1 + person % 2)] for person in range(len(of))]
-    means = torch.randn(len(of), 3, generator=torch.Generator().manual_seed(0))
+    class_of = [number for number, size in enumerate(classes) for _ in range(size)]
+    subjects = [[(person, photo) for photo in range(1 + person % 2)] for person in range(len(class_of))]
+    means = torch.randn(len(class_of), 3, generator=torch.Generator().manual_seed(0))
     for choose in (
         lambda *limits: pairing.similar_pairs(subjects, means, "cosine", 999, 9, 0, *limits),
         lambda *limits: pairing.random_pairs(subjects, 999, 0, *limits),
     ):
-        assert sorted(choose(classes)) == sorted((a, b) for a, b in choose() if of[a[0]] == of[b[0]])
+        within_a_class = [(a, b) for a, b in choose() if class_of[a[0]] == class_of[b[0]]]
+        assert sorted(choose(classes)) == sorted(within_a_class)
 
 
 def test_similar_pairs_take_a_few_photos_from_the_closest_subjects_first():
-    subjects, means = [["a1", "a2"], ["b1", "b2"], ["c1", "c2"]], torch.tensor([[0.0], [5.0], [4.0]])
-    pairs = list(pairing.similar_pairs(subjects, means, "euclidean", count=5, each=3, seed=0))
+    subjects = [["a1", "a2"], ["b1", "b2"], ["c1", "c2"]]
+    means = torch.tensor([[0.0], [5.0], [4.0]])
+    pairs = list(pairing.similar_pairs(subjects, means, "euclidean", count=5, per_subject_pair=3, seed=0))
     assert [a[0] + b[0] for a, b in pairs] == ["bc"] * 3 + ["ac"] * 2
     assert len(set(pairs)) == 5
 
@@ -106,9 +112,9 @@ FACES = [
 
 def read(tmp_path, text, note=print):
     (tmp_path / "pairs.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return list(
-        dict.fromkeys(read_pair_list(tmp_path / "pairs.csv", FACES, {"neutral/009_03.jpg": "empty file"}, note))
-    )
+    rejects = {"neutral/009_03.jpg": "empty file"}
+    pairs = read_pair_list(tmp_path / "pairs.csv", FACES, rejects, note)
+    return list(dict.fromkeys(pairs))
 
 
 @pytest.mark.parametrize(
@@ -126,7 +132,7 @@ def read(tmp_path, text, note=print):
         "# mine\n001_03.jpg,002_03.jpg,out.png\n001_03.jpg,002_03.jpg,out.png\n003_03.jpg,001_03.jpg,other.png",
     ],
 )
-def test_a_pair_list_as_people_save_it(tmp_path, text):
+def test_a_pair_list_is_read_as_people_save_it(tmp_path, text):
     assert [(pair.a, pair.b) for pair in read(tmp_path, text)] == [(FACES[0], FACES[1]), (FACES[2], FACES[0])]
 
 
