@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-BLOCK = 1 << 24  # distances that are held at once
+DISTANCES_AT_ONCE = 1 << 24
+MIN_QUERIES_AT_ONCE = 16
 
 
 class Neighbours(NamedTuple):
@@ -16,26 +17,31 @@ class Neighbours(NamedTuple):
 
 
 def nearest(embeddings: Tensor, queries: Tensor, count: int, earlier_only: bool = False) -> Neighbours:
-    """The `count` nearest other rows for each of the rows `queries`, which are sorted.
+    """The `count` nearest other rows for each of the rows `queries`, which must be in ascending order.
 
     With `earlier_only`, a row's neighbours are sought among the rows before it.
     """
     rows = torch.zeros(len(queries), count, dtype=torch.long)
     distances = torch.full((len(queries), count), torch.inf)
     squared_lengths = embeddings.square().sum(1)
-    step = max(16, BLOCK // max(1, len(embeddings)))
-    for start in range(0, len(queries), step):
-        block = queries[start : start + step]
-        first, last = int(block[0]), int(block[-1])
-        end = last + 1 if earlier_only else len(embeddings)
-        # This is the squared distance less the query's squared length, which does not change the order.
-        partial = torch.addmm(squared_lengths[:end], embeddings[block], embeddings[:end].T, alpha=-2)
+    block_size = max(MIN_QUERIES_AT_ONCE, DISTANCES_AT_ONCE // max(1, len(embeddings)))
+    for start in range(0, len(queries), block_size):
+        block = slice(start, start + block_size)
+        query_rows = queries[block]
+        end = int(query_rows[-1]) + 1 if earlier_only else len(embeddings)
+
+        # A score is the squared distance less the query's squared length, which does not change the order.
+        scores = torch.addmm(squared_lengths[:end], embeddings[query_rows], embeddings[:end].T, alpha=-2)
         if earlier_only:
-            partial[:, first:].masked_fill_(torch.arange(first, end) >= block[:, None], torch.inf)
+            first = int(query_rows[0])
+            is_not_earlier = torch.arange(first, end) >= query_rows[:, None]
+            scores[:, first:].masked_fill_(is_not_earlier, torch.inf)
         else:
-            partial[torch.arange(len(block)), block] = torch.inf
-        closest = partial.topk(min(count, end), largest=False)
-        filled = slice(start, start + step), slice(min(count, end))
-        rows[filled] = closest.indices
-        distances[filled] = (closest.values + squared_lengths[block, None]).clamp(min=0).sqrt()
+            scores[torch.arange(len(query_rows)), query_rows] = torch.inf  # No row is its own neighbour.
+
+        available = min(count, end)
+        closest = scores.topk(available, largest=False)
+        squared_distances = closest.values + squared_lengths[query_rows, None]
+        rows[block, :available] = closest.indices
+        distances[block, :available] = squared_distances.clamp(min=0).sqrt()
     return Neighbours(rows, distances)

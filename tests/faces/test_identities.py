@@ -37,25 +37,29 @@ def embeddings(rows):
     return np.array([row["embedding"] for row in rows], np.float32)
 
 
-def verdict_on(rows, stored):
-    """In a workspace that has nobody else."""
+def check_alone(rows, stored):
+    """Checks one subject's photos in a workspace that has nobody else."""
     return check_subject(embeddings(rows), stored, lambda _: np.inf)
 
 
 def aliases(subjects, new):
+    """The aliases among named subjects, of which the last `new` are new."""
     means = torch.from_numpy(np.stack([embeddings(rows).mean(0) for rows in subjects]))
     counts = torch.tensor([len(rows) for rows in subjects])
-    return find_aliases(
-        means, counts, torch.arange(len(means)) >= len(means) - new, torch.ones(len(means), dtype=torch.bool)
-    )
+    is_new = torch.arange(len(means)) >= len(means) - new
+    is_named = torch.ones(len(means), dtype=torch.bool)
+    return find_aliases(means, counts, is_new, is_named)
 
 
 def copies(rows, first_new):
-    return find_copies(torch.from_numpy(embeddings(rows)), first_new, lambda some: [rows[i]["thumbnail"] for i in some])
+    def thumbnails(indices):
+        return [rows[index]["thumbnail"] for index in indices]
+
+    return find_copies(torch.from_numpy(embeddings(rows)), first_new, thumbnails)
 
 
 def test_orl_raises_no_alarm(people):
-    assert [verdict_on(rows, stored=0).strays for rows in people] == [[]] * 40
+    assert [check_alone(rows, stored=0).strays for rows in people] == [[]] * 40
     assert aliases(people, new=40) == []
     assert aliases([rows[:1] for rows in people], new=40) == []
     assert copies([row for rows in people for row in rows], 0) == {}  # It has shots that are a moment apart.
@@ -63,27 +67,30 @@ def test_orl_raises_no_alarm(people):
 
 @pytest.mark.parametrize("person", range(0, 40, 4))
 def test_one_photo_of_somebody_else_is_a_stray_and_ten_are_a_second_person(people, person):
-    stored, other = people[person], people[person + 1]
-    one = verdict_on(stored + other[:1], len(stored))
-    assert (one.strays, one.is_mixed) == ([len(stored)], False)
-    assert verdict_on(other[:1] + stored, 0).strays == [0]
-    assert verdict_on(stored + other, len(stored)).is_mixed
-    assert verdict_on(stored[:1] + other, 1).is_mixed
+    stored = people[person]
+    other = people[person + 1]
+    check = check_alone(stored + other[:1], len(stored))
+    assert (check.strays, check.is_mixed) == ([len(stored)], False)
+    assert check_alone(other[:1] + stored, 0).strays == [0]
+    assert check_alone(stored + other, len(stored)).is_mixed
+    assert check_alone(stored[:1] + other, 1).is_mixed
 
 
 def test_a_look_alike_is_a_stray_if_the_workspace_knows_who_it_is(people):
     means = torch.from_numpy(np.stack([embeddings(rows[:5]).mean(0) for rows in people]))
-    host, guest = divmod(int(torch.cdist(means, means).fill_diagonal_(9).argmin()), 40)
-    photos, to_others = people[host][:5] + people[guest][5:], partial(distance_to_others, means, host)
-    assert not verdict_on(photos, 5).is_mixed
+    distances = torch.cdist(means, means).fill_diagonal_(torch.inf)
+    subject, look_alike = divmod(int(distances.argmin()), len(people))
+    photos = people[subject][:5] + people[look_alike][5:]
+    to_others = partial(distance_to_others, means, subject)
+    assert not check_alone(photos, 5).is_mixed
     assert check_subject(embeddings(photos), 5, to_others).is_mixed
     for person, rows in enumerate(people):
         assert check_subject(embeddings(rows), 5, partial(distance_to_others, means, person)).strays == []
 
 
 def test_two_photos_that_disagree_are_both_strays(people):
-    verdict = verdict_on([people[0][0], people[1][0]], 0)
-    assert (verdict.strays, verdict.is_mixed) == ([0, 1], False)
+    check = check_alone([people[0][0], people[1][0]], 0)
+    assert (check.strays, check.is_mixed) == ([0, 1], False)
 
 
 @pytest.mark.parametrize("person", range(0, 40, 4))
@@ -92,8 +99,10 @@ def test_a_person_under_a_second_name_is_found(people, person):
 
 
 def test_a_person_is_found_behind_many_names_of_one_photo_each(people):
-    found = aliases([*(rows[:4] for rows in people), *([row] for row in people[2][4:])], new=6)
-    assert {(2, name) for name in range(40, 46)} <= set(found)
+    stored = [rows[:4] for rows in people]
+    single_photos = [[row] for row in people[2][4:]]
+    pairs = aliases(stored + single_photos, new=6)
+    assert {(2, name) for name in range(40, 46)} <= set(pairs)
 
 
 def test_look_alikes_among_many_subjects_raise_no_alarm():
@@ -108,7 +117,8 @@ def test_look_alikes_among_many_subjects_raise_no_alarm():
 
 
 def compressed(photo, quality):
-    photo.save(file := io.BytesIO(), "JPEG", quality=quality)
+    file = io.BytesIO()
+    photo.save(file, "JPEG", quality=quality)
     return Image.open(file)
 
 
@@ -124,8 +134,12 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_copy_is_known_by_its_picture(people, orl, crop, change):
     rows = [row for person in people[:7] for row in person]
-    made = crop([lambda n=n: CHANGES[change](read_photo(orl / f"s{n}/1.pgm")) for n in range(1, 8)])
-    assert copies(rows + made, len(rows)) == {70 + person: 10 * person for person in range(7)}
+
+    def read_changed(number):
+        return CHANGES[change](read_photo(orl / f"s{number}/1.pgm"))
+
+    changed_rows = crop([partial(read_changed, number) for number in range(1, 8)])
+    assert copies(rows + changed_rows, len(rows)) == {70 + person: 10 * person for person in range(7)}
 
 
 def test_many_copies_all_name_the_first(people):
@@ -134,8 +148,9 @@ def test_many_copies_all_name_the_first(people):
 
 @pytest.mark.parametrize("earlier_only", [False, True])
 def test_neighbours_found_in_blocks_are_the_nearest(monkeypatch, earlier_only):
-    monkeypatch.setattr("raymorph.faces.neighbours.BLOCK", 1)
-    points, queries = torch.randn(90, 5, generator=torch.Generator().manual_seed(0)), torch.arange(0, 90, 2)
+    monkeypatch.setattr("raymorph.faces.neighbours.DISTANCES_AT_ONCE", 1)
+    points = torch.randn(90, 5, generator=torch.Generator().manual_seed(0))
+    queries = torch.arange(0, 90, 2)
     distances = torch.cdist(points, points).fill_diagonal_(torch.inf)
     if earlier_only:
         distances[torch.ones(90, 90).triu().bool()] = torch.inf
