@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import numpy as np
 
@@ -14,9 +15,9 @@ from raymorph.sheets.rows import Row
 from raymorph.sheets.sheet import Sheet
 from raymorph.storage.paths import StoragePath
 
-MOST_VALUES = 30
-MOST_NUMBERS = 8  # With more, a column of numbers is cut into quartiles.
-_NOT_GIVEN = ("na", "nan", "null")
+MAX_VALUES = 30  # An attribute may have so many different values.
+MAX_UNGROUPED_NUMBERS = 8  # A column with more different numbers is cut into quartiles.
+_MISSING_VALUE_WORDS = ("na", "nan", "null")
 _HEADINGS = Headings(
     {"subject": r"(subject|identity|person|face|participant)(id|name|no)?|id|name"}, required=("subject",)
 )
@@ -29,144 +30,183 @@ class Attributes:
     """
 
     def __init__(self, path: StoragePath, subjects: Iterable[str], note: Callable[[str], None]) -> None:
+        """Reads the table. `note` is told of rows that name none of the `subjects`."""
         self.path = path
-        self._subjects: dict[str, set[str]] = defaultdict(set)
-        """The stored subjects that each name's key stands for."""
-        for subject in subjects:
-            self._subjects[name_key(subject)].add(subject)
-            if short_name := name_key(subject.partition("/")[2]):
-                self._subjects[short_name].add(subject)
-
+        self._subjects_by_key = _subjects_by_key(subjects)
         self._sheet = Sheet(path, _HEADINGS, self._is_data)
         if not self._sheet.is_named:
             raise UserError(f"{path} needs a header, such as subject,gender")
         rows = list(self._sheet)
-        subject_column = max(
-            self._sheet.headed("subject"),
-            key=lambda column: sum(name_key(row.cell(column)) in self._subjects for row in rows),
-        )
-        self.names = self._attribute_columns(subject_column)
+        subject_column = self._find_subject_column(rows)
+        self.names = self._find_attribute_columns(subject_column)
         """The column of each attribute, by its heading."""
-        self._rows = self._rows_by_subject(rows, subject_column, note)
+        self._row_of_subject = self._match_rows(rows, subject_column, note)
 
-    def column(self, wanted: str) -> str:
-        """The heading that the user means: `gender` finds `face_gender`."""
-        key = name_key(wanted)
-        exact = [name for name in self.names if name_key(name) == key]
-        fits = exact or [name for name in self.names if key in re.split(r"[\W_]", name_key(name))]
-        if len(fits) != 1:
-            raise UserError(f'{self.path} has no one column "{wanted}"; there are: {", ".join(self.names)}')
-        return fits[0]
+    def column(self, attribute: str) -> str:
+        """The heading that the user means by an attribute: `gender` finds `face_gender`."""
+        key = name_key(attribute)
+        matches = [heading for heading in self.names if name_key(heading) == key]
+        if not matches:
+            matches = [heading for heading in self.names if key in re.split(r"[\W_]", name_key(heading))]
+        if len(matches) != 1:
+            problem = "several columns that fit" if matches else "no column"
+            raise UserError(f'{self.path} has {problem} "{attribute}"; there are: {", ".join(self.names)}')
+        return matches[0]
 
-    def values(self, wanted: str) -> dict[str, str]:
-        """An attribute's value for each subject who has one."""
-        name = self.column(wanted)
-        column = self.names[name]
+    def values(self, attribute: str) -> dict[str, str]:
+        """An attribute's value for each subject who has one. Many different numbers are grouped into quartiles."""
+        heading = self.column(attribute)
+        column = self.names[heading]
         values = {}
-        for subject, row in self._rows.items():
+        for subject, row in self._row_of_subject.items():
             value = normal_name(row.cell(column)).lower()
-            if not is_no_value(value) and value not in _NOT_GIVEN:
+            if not is_no_value(value) and value not in _MISSING_VALUE_WORDS:
                 values[subject] = value
-        if all(map(_is_quantity, values.values())):
+        if all(_is_quantity(value) for value in values.values()):
             self._check_commas(column, values)
-            groups = _groups([as_number(value) for value in values.values()])
+            groups = _group_numbers([as_number(value) for value in values.values()])
             values = dict(zip(values, groups, strict=True))
-        if len(set(values.values())) > MOST_VALUES:
+        if len(set(values.values())) > MAX_VALUES:
             raise UserError(
-                f'{self.path}: "{name}" has over {MOST_VALUES} values; group them, or choose another column'
+                f'{self.path}: "{heading}" has over {MAX_VALUES} values; group them, or choose another column'
             )
         return values
 
     def having(self, condition: str) -> set[str]:
-        """The subjects that meet `ATTRIBUTE=VALUE`."""
-        name, equals, wanted = (part.strip() for part in condition.partition("="))
-        if not equals:
+        """The subjects that meet a condition of the form `ATTRIBUTE=VALUE`."""
+        if "=" not in condition:
             raise UserError(f'"{condition}" needs the form ATTRIBUTE=VALUE, as in gender=female')
-        values = self.values(name)
-        spellings = {name_key(wanted)}
-        if _is_quantity(wanted):
-            spellings.add(_spelled(as_number(wanted)))
+        attribute, required_value = (part.strip() for part in condition.split("=", 1))
+        values = self.values(attribute)
+        spellings = {name_key(required_value)}
+        if _is_quantity(required_value):
+            spellings.add(_format_number(as_number(required_value)))
         subjects = {subject for subject, value in values.items() if name_key(value) in spellings}
         if not subjects:
             choices = sorted(set(values.values()))
-            hint = suggest(wanted, choices) or f"; there are: {', '.join(choices)}"
-            raise UserError(f'nobody has {name} "{wanted}"{hint}')
+            hint = suggest(required_value, choices) or f"; there are: {', '.join(choices)}"
+            raise UserError(f'nobody has {attribute} "{required_value}"{hint}')
         return subjects
 
-    def _is_data(self, row: Row) -> bool:
-        return not _HEADINGS.recognise(row) and any(name_key(cell) in self._subjects for cell in row.cells)
+    def _is_subject(self, cell: str) -> bool:
+        return name_key(cell) in self._subjects_by_key
 
-    def _attribute_columns(self, subject_column: int) -> dict[str, int]:
+    def _is_data(self, row: Row) -> bool:
+        return not _HEADINGS.recognise(row) and any(self._is_subject(cell) for cell in row.cells)
+
+    def _find_subject_column(self, rows: list[Row]) -> int:
+        """The suitably headed column that names the most subjects."""
+
+        def count_subjects(column: int) -> int:
+            return sum(self._is_subject(row.cell(column)) for row in rows)
+
+        return max(self._sheet.headed("subject"), key=count_subjects)
+
+    def _find_attribute_columns(self, subject_column: int) -> dict[str, int]:
+        """The other columns that have a heading, by that heading."""
         columns: dict[str, int] = {}
         for column in self._sheet.columns:
             heading = normal_name(self._sheet.heading(column))
-            if heading and columns.setdefault(heading, column) != column:
+            if heading in columns:
                 raise self._sheet.header_error(
                     f'columns {columns[heading] + 1} and {column + 1} have one heading, "{heading}"; rename one'
                 )
+            if heading:
+                columns[heading] = column
         return {heading: column for heading, column in columns.items() if column != subject_column}
 
-    def _rows_by_subject(self, rows: list[Row], column: int, note: Callable[[str], None]) -> dict[str, Row]:
-        padded_names = {name.lstrip("0"): name for name in self._subjects}
-        by_subject: dict[str, Row] = {}
-        unknown = []
+    def _match_rows(self, rows: list[Row], subject_column: int, note: Callable[[str], None]) -> dict[str, Row]:
+        """The row of each stored subject that has one."""
+        row_of_subject: dict[str, Row] = {}
+        unknown_names = []
         for row in rows:
-            where = self._sheet.where(row)
-            name = row.cell(column)
             self._sheet.check_width(row)
-            # An older workspace may hold one name in two Unicode forms. The row is about both.
-            subjects = sorted(self._subjects.get(name_key(name), ()))
-            if others := [subject for subject in subjects if _collection(subject) != _collection(subjects[0])]:
-                raise UserError(f'{where}: "{name}" fits {subjects[0]} and {others[0]}; write one of those')
+            where = self._sheet.where(row)
+            name = row.cell(subject_column)
+            subjects = self._find_subjects(name, where)
             if not subjects:
-                whole_number = name.removesuffix(".0")
-                if whole_number.isdecimal() and (padded := padded_names.get(whole_number.lstrip("0"))):
-                    raise UserError(f'{where}: no subject "{name}", but there is "{padded}"; save the ids as text')
-                unknown.append(f'{where}: no subject "{name}"')
+                self._refuse_lost_zeros(name, where)
+                unknown_names.append(f'{where}: no subject "{name}"')
             for subject in subjects:
-                if (first := by_subject.setdefault(subject, row)) is not row:
-                    raise UserError(f'{where}: "{name}" is on line {first.line} too; keep one line')
-        if not by_subject:
-            problem = unknown[0] if unknown else f"{self.path} lists nobody"
-            raise UserError(f"{problem}; name the subjects as in faces/")
-        if unknown:
-            note(f"{unknown[0]}; passed over, like {len(unknown) - 1} more")
-        return by_subject
+                if subject in row_of_subject:
+                    raise UserError(f'{where}: "{name}" is on line {row_of_subject[subject].line} too; keep one line')
+                row_of_subject[subject] = row
+
+        if not row_of_subject:
+            problem = unknown_names[0] if unknown_names else f"{self.path} lists nobody"
+            raise UserError(f"{problem}; name the subjects as the workspace's table faces/ does")
+        if unknown_names:
+            other_lines = f", as are {len(unknown_names) - 1} more like it" if len(unknown_names) > 1 else ""
+            note(f"{unknown_names[0]}; the line is passed over{other_lines}")
+        return row_of_subject
+
+    def _find_subjects(self, name: str, where: str) -> list[str]:
+        """The stored subjects that a name stands for. An older workspace may hold one name in two Unicode forms."""
+        subjects = sorted(self._subjects_by_key.get(name_key(name), ()))
+        for subject in subjects[1:]:
+            if _collection_of(subject) != _collection_of(subjects[0]):
+                raise UserError(f'{where}: "{name}" fits {subjects[0]} and {subject}; write one of those')
+        return subjects
+
+    def _refuse_lost_zeros(self, unknown_name: str, where: str) -> None:
+        """Refuses the name "7" or "7.0" where a subject is called 007: a spreadsheet has taken it for a number."""
+        digits = unknown_name.removesuffix(".0")
+        stored_name = self._keys_by_unpadded_key.get(digits.lstrip("0"))
+        if digits.isdecimal() and stored_name:
+            raise UserError(f'{where}: no subject "{unknown_name}", but there is "{stored_name}"; save the ids as text')
+
+    @cached_property
+    def _keys_by_unpadded_key(self) -> dict[str, str]:
+        """The key of each subject's name, by what is left of it without leading zeros."""
+        return {key.lstrip("0"): key for key in self._subjects_by_key}
 
     def _check_commas(self, column: int, numbers: dict[str, str]) -> None:
         """Refuses 1,200 beside 900, where the meaning of the comma decides which is the larger."""
-        if has_decimal_commas(numbers.values()) or all(map(may_be_thousands, numbers.values())):
+        if has_decimal_commas(numbers.values()) or all(may_be_thousands(number) for number in numbers.values()):
             return
         for subject, number in numbers.items():
             if may_be_thousands(number):
                 raise UserError(
-                    f'{self._sheet.where(self._rows[subject])}: "{number}" can be read two ways; '
+                    f'{self._sheet.where(self._row_of_subject[subject])}: "{number}" can be read two ways; '
                     f"write {self._sheet.describe(column)} with a point, or no comma"
                 )
 
 
-def _collection(subject: str) -> str:
-    return normal_name(subject.partition("/")[0])
+def _subjects_by_key(subjects: Iterable[str]) -> dict[str, set[str]]:
+    """The stored subjects by the keys of their names, both with and without the collection."""
+    subjects_by_key = defaultdict(set)
+    for subject in subjects:
+        subjects_by_key[name_key(subject)].add(subject)
+        _collection, _slash, short_name = subject.partition("/")
+        if short_key := name_key(short_name):
+            subjects_by_key[short_key].add(subject)
+    return dict(subjects_by_key)
+
+
+def _collection_of(subject: str) -> str:
+    collection, _slash, _short_name = subject.partition("/")
+    return normal_name(collection)
 
 
 def _is_quantity(value: str) -> bool:
-    """Whether a value is a number that a float holds. A longer run of digits is a code, and stays text."""
+    """Whether a value is a number that a float holds exactly. A longer run of digits is a code, and stays text."""
     return is_number(value) and abs(as_number(value)) < 2**53
 
 
-def _spelled(number: float) -> str:
-    """A number with every digit that tells it from another."""
+def _format_number(number: float) -> str:
+    """Writes a number with every digit that tells it from another."""
     return repr(float(number) + 0.0).removesuffix(".0")  # Adding zero turns −0 into 0.
 
 
-def _groups(numbers: list[float]) -> list[str]:
+def _group_numbers(numbers: list[float]) -> list[str]:
     """The name of each number's group: the number itself, or among many the range of its quartile."""
-    if len(set(numbers)) <= MOST_NUMBERS:
-        return [_spelled(number) for number in numbers]
+    if len(set(numbers)) <= MAX_UNGROUPED_NUMBERS:
+        return [_format_number(number) for number in numbers]
     values = np.array(numbers)
-    quartiles = np.searchsorted(np.quantile(values, [0.25, 0.5, 0.75], method="lower"), values)
-    names = {}
+    boundaries = np.quantile(values, [0.25, 0.5, 0.75], method="lower")
+    quartiles = np.searchsorted(boundaries, values)
+    group_names = {}
     for quartile in set(quartiles):
         members = values[quartiles == quartile]
-        names[quartile] = f"{_spelled(members.min())}-{_spelled(members.max())}"
-    return [names[quartile] for quartile in quartiles]
+        group_names[quartile] = f"{_format_number(members.min())}-{_format_number(members.max())}"
+    return [group_names[quartile] for quartile in quartiles]

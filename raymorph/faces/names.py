@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from raymorph.errors import UserError
+
 # The byte-order mark, the zero-width space, the word joiner, the soft hyphen and the marks of writing direction.
 _INVISIBLE = re.compile("[\ufeff\u200b\u2060\u00ad\u200e\u200f\u202a-\u202e]")
 
@@ -17,3 +19,8 @@ def normal_name(name: str) -> str:
 def name_key(name: str) -> str:
     """What a name is looked up by. Two spellings have one key if they differ only in form or letter case."""
     return normal_name(normal_name(name).casefold())
+
+
+def differ_only_in_case_error(subject: str, other_subject: str) -> UserError:
+    """The error for two names with one key, which may be one person or two."""
+    return UserError(f'the subjects "{subject}" and "{other_subject}" differ only in case; merge or rename them')

@@ -7,6 +7,7 @@ from raymorph.errors import UserError
 from raymorph.faces.labels import SPLITS, Label
 from raymorph.storage.hashing import digest
 
+# Shares are in the order of `SPLITS`, and only their ratio matters.
 DEFAULT_SHARES = (65.0, 10.0, 25.0)
 FRLL_SHARES = (40.0, 20.0, 42.0)
 
@@ -14,43 +15,55 @@ FRLL_SHARES = (40.0, 20.0, 42.0)
 def assign_splits(
     labels: Iterable[Label], settled: Mapping[str, str], shares: tuple[float, ...], seed: int
 ) -> dict[str, str]:
-    """Every subject's split. The `settled` never move.
+    """Gives every subject a split. The `settled` subjects keep theirs, and so do those whose label fixes one.
 
     The others are ranked by a hash of their names, and the ranking is cut into training, validation and test. So one
     subject more or less moves at most the two at the cuts, and nobody past validation.
     """
     splits = dict(settled)
-    roles = defaultdict(set)
+    roles_of_subject = defaultdict(set)
     for label in labels:
-        roles[label.subject].add(label.role)
-        if label.split and splits.setdefault(label.subject, label.split) != label.split:
-            raise UserError(
-                f'the subject "{label.subject}" is given the split {label.split} but is in {splits[label.subject]}; '
-                "a subject stays in one split"
-            )
-    for subject in roles:
-        if roles[subject] == {"train"}:
+        roles_of_subject[label.subject].add(label.role)
+        if label.split:
+            _fix_split(splits, label.subject, label.split)
+    for subject, roles in roles_of_subject.items():
+        if roles == {"train"}:
             splits.setdefault(subject, "train")
-    ranked = sorted(roles.keys() - splits.keys(), key=lambda subject: _rank(subject, seed))
-    places = sorted(deal(len(ranked), Counter(splits.values()), shares), key=SPLITS.index)
-    return splits | dict(zip(ranked, places, strict=True))
+
+    free_subjects = roles_of_subject.keys() - splits.keys()
+    ranking = sorted(free_subjects, key=lambda subject: _ranking_key(subject, seed))
+    new_splits = deal(len(ranking), Counter(splits.values()), shares)
+    new_splits.sort(key=SPLITS.index)
+    return splits | dict(zip(ranking, new_splits, strict=True))
 
 
 def deal(count: int, taken: Counter[str], shares: tuple[float, ...]) -> list[str]:
-    """The splits of `count` more subjects. Each place goes to the split that is furthest behind its share.
+    """The splits for `count` more subjects, where `taken` is the number of subjects that each split has already.
 
-    That is Sainte-Laguë's rule, which meets the shares exactly whenever whole numbers can.
+    Each goes to the split that is furthest behind its share. That is Sainte-Laguë's rule, which meets the shares
+    exactly whenever whole numbers can.
     """
-    open_splits = {split: share / sum(shares) for split, share in zip(SPLITS, shares, strict=True) if share}
+    fractions = {split: share / sum(shares) for split, share in zip(SPLITS, shares, strict=True) if share}
     sizes = taken.copy()
-    places = []
+    new_splits = []
     for _ in range(count):
-        split = min(open_splits, key=lambda split: (sizes[split] + 0.5) / open_splits[split])
-        sizes[split] += 1
-        places.append(split)
-    return places
+        furthest_behind = min(fractions, key=lambda split: (sizes[split] + 0.5) / fractions[split])
+        sizes[furthest_behind] += 1
+        new_splits.append(furthest_behind)
+    return new_splits
 
 
-def _rank(subject: str, seed: int) -> tuple[str, str]:
-    """The collection's name is left out, so that a renamed folder is split as before."""
-    return digest(seed, subject.split("/", 1)[-1]), subject
+def _fix_split(splits: dict[str, str], subject: str, split: str) -> None:
+    """Enters the split that the user gave a subject, unless the subject is in another."""
+    existing_split = splits.setdefault(subject, split)
+    if existing_split != split:
+        raise UserError(
+            f'the subject "{subject}" is given the split {split} but is in {existing_split}; '
+            "a subject stays in one split"
+        )
+
+
+def _ranking_key(subject: str, seed: int) -> tuple[str, str]:
+    """What subjects are ranked by. The hash leaves out the collection, so that a renamed folder is split as before."""
+    name_in_collection = subject.split("/", 1)[-1]
+    return digest(seed, name_in_collection), subject

@@ -6,7 +6,7 @@ from raymorph.faces.attributes import Attributes
 SUBJECTS = [f"frll/{number:03d}" for number in range(1, 13)]
 
 
-def attributes(tmp_path, text, note=print):
+def read_attributes(tmp_path, text, note=print):
     (tmp_path / "info.csv").write_bytes(text.encode())
     return Attributes(tmp_path / "info.csv", SUBJECTS, note)
 
@@ -19,21 +19,21 @@ def attributes(tmp_path, text, note=print):
         "id\tsubject_id\tgender\tage\n7\t001\tfemale\t24\n8\t002\tmale\n9\t003\t#DIV/0!\t3e1\n",
     ],
 )
-def test_a_table_as_people_save_it(tmp_path, text):
-    table = attributes(tmp_path, text)
+def test_a_table_is_read_as_people_save_it(tmp_path, text):
+    table = read_attributes(tmp_path, text)
     assert table.values("gender") == {"frll/001": "female", "frll/002": "male"}
     assert table.values("AGE") == {"frll/001": "24", "frll/003": "30"}
     assert table.having("gender = Female") == {"frll/001"}
 
 
 def test_many_numbers_become_quartiles(tmp_path):
-    table = attributes(tmp_path, "subject,age\n" + "".join(f"{n:03d},{19 + n}\n" for n in range(1, 13)))
+    table = read_attributes(tmp_path, "subject,age\n" + "".join(f"{n:03d},{19 + n}\n" for n in range(1, 13)))
     assert list(table.values("age").values()) == ["20-22"] * 3 + ["23-25"] * 3 + ["26-28"] * 3 + ["29-31"] * 3
 
 
 def test_an_unknown_subject_is_named_with_its_line(tmp_path):
     notes = []
-    assert attributes(tmp_path, "subject,x\n001,a\n099,b\n", notes.append).values("x") == {"frll/001": "a"}
+    assert read_attributes(tmp_path, "subject,x\n001,a\n099,b\n", notes.append).values("x") == {"frll/001": "a"}
     assert 'line 3: no subject "099"' in notes[0]
 
 
@@ -45,13 +45,14 @@ def test_an_unknown_subject_is_named_with_its_line(tmp_path):
         ("subject,gender\n001,female\n001,male\n", 'line 3: "001" is on line 2 too'),
         ("subject,gender\nbob,male\n", 'line 2: no subject "bob"'),
         ("subject,gender\n001,fe,male\n", "line 2: more cells than headings"),
-        ("subject,sex\n001,female\n", 'no one column "gender"; there are: sex'),
+        ("subject,sex\n001,female\n", 'no column "gender"; there are: sex'),
+        ("subject,true_gender,guessed_gender\n001,f,m\n", 'several columns that fit "gender"'),
         ("subject,gender\n001,male\n", 'nobody has gender "female"'),
     ],
 )
-def test_faults(tmp_path, text, message):
+def test_a_faulty_table_or_condition_is_refused(tmp_path, text, message):
     with pytest.raises(UserError, match=message):
-        attributes(tmp_path, text).having("gender=female")
+        read_attributes(tmp_path, text).having("gender=female")
 
 
 @pytest.mark.parametrize(
@@ -63,14 +64,15 @@ def test_faults(tmp_path, text, message):
     ],
 )
 def test_numbers_that_differ_are_groups_that_differ(tmp_path, values):
-    table = attributes(tmp_path, "subject,session\n" + "".join(f"00{n},{v}\n" for n, v in enumerate(values, 1)))
+    rows = "".join(f"00{number},{value}\n" for number, value in enumerate(values, 1))
+    table = read_attributes(tmp_path, "subject,session\n" + rows)
     assert list(table.values("session").values()) == values
     assert table.having(f"session={values[1]}") == {"frll/002"}
 
 
 def test_a_comma_that_may_mark_thousands_is_refused(tmp_path):
     with pytest.raises(UserError, match='line 2: "1,200" can be read two ways'):
-        attributes(tmp_path, "subject;days\n001;1,200\n002;900\n").values("days")
+        read_attributes(tmp_path, "subject;days\n001;1,200\n002;900\n").values("days")
 
 
 @pytest.mark.parametrize("written", ["Zo\u00eb", "Zoe\u0308"])
@@ -82,4 +84,4 @@ def test_a_subject_is_found_in_whatever_form_it_is_stored(tmp_path, written, sto
 
 
 def test_a_pandas_index_is_no_attribute(tmp_path):
-    assert list(attributes(tmp_path, "Unnamed: 0,subject,gender\n0,001,f\n1,002,m\n").names) == ["gender"]
+    assert list(read_attributes(tmp_path, "Unnamed: 0,subject,gender\n0,001,f\n1,002,m\n").names) == ["gender"]

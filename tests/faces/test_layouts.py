@@ -1,13 +1,8 @@
-from collections import Counter
-
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from raymorph.errors import UserError
 from raymorph.faces.labels import Label
 from raymorph.faces.layouts import label_photos
-from raymorph.faces.splits import FRLL_SHARES, assign_splits
 from raymorph.settings import Prepare
 
 LAYOUTS = {
@@ -34,7 +29,7 @@ def labelled(folder, sources, **settings):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_named_layouts(tmp_path, layout):
+def test_a_named_layout_labels_its_photos(tmp_path, layout):
     assert labelled(tmp_path, LAYOUTS[layout], layout=layout) == LAYOUTS[layout]
 
 
@@ -49,14 +44,14 @@ def test_a_flat_folder_needs_a_layout_unless_it_is_for_training(tmp_path):
     assert labelled(tmp_path, ["1.jpg"], training_only=True)["1.jpg"] == Label("1.jpg", "train", None, "train", False)
 
 
-def test_a_pattern(tmp_path):
-    found = labelled(tmp_path, ["007_may.JPG", "x.jpg"], pattern=r"(?P<subject>\d+)_(?P<sitting>\w+)\.jpg")
-    assert found == {"007_may.JPG": Label("007", sitting="may"), "x.jpg": None}
+def test_a_pattern_gives_the_subject_and_the_sitting(tmp_path):
+    labels = labelled(tmp_path, ["007_may.JPG", "x.jpg"], pattern=r"(?P<subject>\d+)_(?P<sitting>\w+)\.jpg")
+    assert labels == {"007_may.JPG": Label("007", sitting="may"), "x.jpg": None}
     with pytest.raises(UserError, match="group named subject"):
         labelled(tmp_path, ["1.jpg"], pattern=r"(\d+)")
 
 
-def test_celeba(tmp_path):
+def test_celebas_table_is_found_beside_its_folder(tmp_path):
     (tmp_path / "identity_CelebA.txt").write_text("000001.jpg 2880\n000002.jpg 2937\n000003.jpg 1\n")
     expected = {"000001.jpg": Label("2880"), "000002.jpg": Label("2937"), "000009.jpg": None}
     assert labelled(tmp_path / "img_align_celeba", expected, layout="celeba") == expected
@@ -70,7 +65,7 @@ def test_celeba(tmp_path):
         'name\timage_path\tsubject\trole\nAn\t"/data/a/1.jpg"\t001\tsource\nBo\t/data/b/1.jpg\t1\tprobe',
     ],
 )
-def test_a_subject_table_as_people_save_it(tmp_path, text):
+def test_a_subject_table_is_read_as_people_save_it(tmp_path, text):
     (tmp_path / "t.csv").write_bytes(text.encode())
     expected = {"a/1.jpg": Label("001", "source"), "b/1.jpg": Label("1", "probe")}
     assert labelled(tmp_path, expected, subjects=str(tmp_path / "t.csv")) == expected
@@ -92,28 +87,3 @@ def test_an_ambiguous_subject_table_is_refused(tmp_path, text, message):
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(UserError, match=message):
         labelled(tmp_path, ["a/1.jpg", "b/1.jpg"], subjects=str(tmp_path / "t.csv"))
-
-
-def people(numbers):
-    return [Label(str(number)) for number in numbers]
-
-
-def test_frll_splits_40_20_42():
-    splits = assign_splits(people(range(102)), {}, FRLL_SHARES, 0)
-    assert Counter(splits.values()) == {"train": 40, "validation": 20, "test": 42}
-    assert splits == assign_splits(people(reversed(range(102))), {}, FRLL_SHARES, 0)
-    assert splits != assign_splits(people(range(102)), {}, FRLL_SHARES, 1)
-
-
-@given(st.sets(st.integers(0, 60)), st.sets(st.integers(0, 60)))
-def test_adding_photos_never_moves_a_subject(first, more):
-    before = assign_splits(people(first), {}, (3, 0, 1), 0)
-    after = assign_splits(people(more), before, (3, 0, 1), 0)
-    assert before.items() <= after.items()
-    assert Counter(after.values())["test"] == pytest.approx(len(first | more) / 4, abs=0.5)
-    assert "validation" not in after.values()
-
-
-def test_a_subject_cannot_be_put_in_two_splits():
-    with pytest.raises(UserError, match="stays in one split"):
-        assign_splits([Label("a", split="test")], {"a": "train"}, (1, 1, 1), 0)

@@ -8,7 +8,8 @@ from raymorph.faces.layouts import label_photos
 from raymorph.faces.subjects import full_names, merged, people, spelt_as_stored
 from raymorph.settings import Prepare
 
-COMPOSED, DECOMPOSED = (unicodedata.normalize(form, "Zoë") for form in ("NFC", "NFD"))
+COMPOSED = unicodedata.normalize("NFC", "Zoë")
+DECOMPOSED = unicodedata.normalize("NFD", "Zoë")
 
 
 @pytest.mark.parametrize(
