@@ -44,7 +44,7 @@ class CommandUsage:
     driver_mb: float
     """The driver's peak resident memory, as the kernel keeps it."""
     actor_mb: float
-    """The same for the largest actor."""
+    """The largest actor's peak resident memory."""
     read_mb: float
     """What the driver and the actors together read from S3."""
 

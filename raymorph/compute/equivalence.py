@@ -9,7 +9,7 @@ from torch import Tensor
 FLOAT32_TOLERANCE = 1e-3
 """The relative error of an output that rounding can explain. Deep networks reach a twentieth of it."""
 BFLOAT16_TOLERANCE = 0.25
-"""The same for bfloat16. It has three digits, so a comparison shows only gross faults."""
+"""The relative error that is allowed in bfloat16. With its three digits, a comparison shows only gross faults."""
 GRADIENT_TOLERANCE = 0.1
 """Gradients need more room than outputs, because rounding moves a few activations across a ReLU's kink."""
 

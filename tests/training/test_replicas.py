@@ -37,8 +37,13 @@ def outcome(settings, replicas):
 
     for optimiser in trainer.optimisers.values():
         optimiser.register_step_pre_hook(record_gradients)
-    gap = trainer._gap
-    trainer._gap = lambda *ends: gaps.append(gap(*ends)) or gaps[-1]
+    compute_gap = trainer._gap
+
+    def record_gap(real, fake):
+        gaps.append(compute_gap(real, fake))
+        return gaps[-1]
+
+    trainer._gap = record_gap
     losses = [trainer.step(step, batches) for step in range(3)]
     return {
         "gradients": gradients[:2],
@@ -52,7 +57,7 @@ def vqgan_outcome(replicas):
     """The weights and codes after steps with and without the critic."""
     settings = replace(tiny.TINY.vqgan, batch=12, patch=16, precision="float32", learning_rate=1e-5)
     images = (255 * tiny.images(12)).byte().numpy()[replicas.rows(12)]
-    trainer = VqganTrainer(settings, 4, CPU, replicas)
+    trainer = VqganTrainer(settings, [], 4, CPU, replicas)
     losses = [trainer.step(step, trainer.batches(SimpleNamespace(take=lambda *_: images))) for step in range(4)]
     return losses[-1], trainer.networks.state_dict()
 
