@@ -19,13 +19,15 @@ MARKUP = '<img src=x onerror="document.title=1">&amp;'
 
 _demo = PRESETS["demo"]
 ONE = {"workers": 1, "cpus_per_worker": 1}  # Starting an actor costs more than these tests' work.
+_quick_wali = replace(_demo.generate.wali, face_passes=2, morph_passes=2)
+_quick_morcode_plus = replace(_demo.generate.morcode_plus, morph_passes=2)
 TINY = replace(
     _demo,
     prepare=replace(_demo.prepare, split=(4, 2, 6), **ONE),
     pairs=replace(_demo.pairs, count=15, per_subject_pair=1, **ONE),
     train=replace(_demo.train, size=32, latent=16, widths=(16, 8), steps=6, batch=4, checkpoint_every=2, **ONE),
     vqgan=replace(_demo.vqgan, size=32, width=8, blocks=1, codes=16, steps=6, batch=4, checkpoint_every=2, **ONE),
-    generate=replace(_demo.generate, face_passes=2, morph_passes=2, batch=4, shard_size=8, **ONE),
+    generate=replace(_demo.generate, wali=_quick_wali, morcode_plus=_quick_morcode_plus, batch=4, shard_size=8, **ONE),
     evaluate=replace(_demo.evaluate, fmr=0.001, media=("digital",), **ONE),
 )
 LONG = replace(
@@ -57,8 +59,7 @@ def vqgan(seed=0):
 
 def own_generator():
     """A user's, with no encoder."""
-    wali = generator()
-    return replace(wali, encode=Start(), prior=Length(), needs_inversion=True)
+    return replace(generator(), encode=Start(), prior=Length(), needs_inversion=True)
 
 
 class Start(nn.Module):

@@ -7,6 +7,9 @@ from raymorph.errors import UserError, suggest
 from raymorph.morphing.method import Context, Method, Recipe
 from raymorph.morphing.methods import METHODS
 from raymorph.morphing.settings import EVEN_BLEND, Generate, section_name, short_settings
+from raymorph.morphing.two_phase_method import InversionSettings
+
+INVERSION_SETTINGS = {setting.name for setting in fields(InversionSettings)}
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,9 @@ def _has_setting(method: str, setting: str) -> bool:
 
 def _refuse_if_ambiguous(setting: str, methods: list[str]) -> None:
     owners = [name for name in dict.fromkeys(methods) if _has_setting(name, setting)]
+    families = [METHODS[name].family for name in owners]
+    if setting in INVERSION_SETTINGS and all(family is families[0] for family in families):
+        return  # Methods on the same generator share its phase 1, so they need the same settings for it.
     if len(owners) > 1:
         flag = _as_flag(setting)
         full_flags = " or ".join(f"--{name}.{flag}" for name in owners)

@@ -251,7 +251,3 @@ def default_settings(location: Location, preset: str | None = None) -> tuple[str
         return workspace.preset, workspace.settings
     name = preset or DEFAULT_PRESET
     return name, PRESETS[name]
-
-
-def preset_of(location: Location) -> str:
-    return default_settings(location)[0]

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from raymorph.cli import main
-from raymorph.generators.snapshot import load_snapshot
+from raymorph.families.snapshot import load_snapshot
 from raymorph.stages.generate import generate
 from raymorph.stages.pairs import pairs
 from raymorph.stages.train import train

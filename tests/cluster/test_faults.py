@@ -8,7 +8,7 @@ from dataclasses import replace
 import pyarrow.dataset
 import pytest
 
-from raymorph.generators.snapshot import load_snapshot
+from raymorph.families.snapshot import load_snapshot
 from raymorph.settings import Evaluate, Verify
 from raymorph.stages.generate import generate
 from raymorph.stages.pairs import pairs

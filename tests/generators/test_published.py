@@ -5,10 +5,14 @@ import torch
 from safetensors.torch import save_file
 
 from raymorph.errors import UserError
-from raymorph.generators.published import PUBLISHED, VQ_CONFIG, load_stylegan2, load_vgg16, load_vq_f4
+from raymorph.families.stylegan2 import load_stylegan2
+from raymorph.generators.vq_f4 import VQ_CONFIG, load_vq_f4
+from raymorph.morphing.methods import published_networks
 from raymorph.morphing.mipgan_losses import perceptual
-from raymorph.pretrained.vgg16 import VGGFeatures
+from raymorph.pretrained.vgg16 import VGGFeatures, load_vgg16
 from tests.generators.test_stylegan2 import digest, pictures, seeded, shapes, some, usual, write_e4e
+
+PUBLISHED = published_networks()
 
 
 def vq_layout():
@@ -93,7 +97,7 @@ def test_the_fast_vqgan_decoder_computes_the_same(vq, dtype, tolerance):
     assert (slopes[1] - slopes[0]).norm() < tolerance * slopes[0].norm()
 
 
-@pytest.mark.parametrize("name", PUBLISHED["vgg16"][0].sha256)
+@pytest.mark.parametrize("name", PUBLISHED["vgg16"].weights.sha256)
 def test_the_perceptual_term_sums_the_mean_squared_errors_of_torchvisions_layers(tmp_path, name):
     features = load_vgg16(write_vgg16(tmp_path / name))
     found = perceptual(*(features(pictures(2, 32, seed)) for seed in range(3)))
@@ -102,7 +106,7 @@ def test_the_perceptual_term_sums_the_mean_squared_errors_of_torchvisions_layers
 
 def refusal(name, path):
     with pytest.raises(UserError) as caught:
-        PUBLISHED[name][1](path)
+        PUBLISHED[name].load(path)
     assert str(caught.value).startswith((f"{path} is not {name}:", f"{path} cannot be read as {name}:"))
     assert "\n" not in str(caught.value)
 
@@ -140,6 +144,6 @@ def test_vgg19_is_not_taken_for_vgg16(tmp_path):
 
 def test_an_e4e_of_ones_own_is_found_in_the_weights_folder(own_weights):
     write_e4e(own_weights / "e4e_own.pt", size=16)
-    with PUBLISHED["stylegan2"][0].read_verified().on_disk() as path:
+    with PUBLISHED["stylegan2"].weights.read_verified().on_disk() as path:
         generator = load_stylegan2(path)
     assert generator.decode(generator.encode(pictures(1, 16))).shape == (1, 3, 16, 16)

@@ -1,12 +1,15 @@
+from dataclasses import asdict
+
 import pytest
 import safetensors.torch
 import torch
 
 from raymorph.errors import UserError
-from raymorph.generators.snapshot import load_snapshot, snapshot_bytes
+from raymorph.families.snapshot import load_snapshot
 from raymorph.generators.wali import Critic, Decoder, Shape
 from raymorph.storage.contents import FileContents
 from raymorph.storage.tensor_files import pack
+from raymorph.training.trainer import snapshot_bytes
 from raymorph.training.wali_settings import Train
 from raymorph.views import TIGHT
 from tests import tiny
@@ -41,8 +44,8 @@ def test_a_cell_of_the_grid_draws_its_own_part_of_the_picture():
 
 def store(folder, shape=tiny.FLAT):
     generator, path = tiny.generator(shape=shape), folder / "model.safetensors"
-    networks = generator.encode.network, generator.decode.network
-    path.write_bytes(snapshot_bytes(*networks, shape, TIGHT, {"subjects": ["a/1"]}))
+    networks = {"encoder": generator.encode.network, "decoder": generator.decode.network}
+    path.write_bytes(snapshot_bytes("WALI", networks, {"shape": asdict(shape)}, TIGHT, {"subjects": ["a/1"]}))
     return path
 
 
@@ -50,7 +53,7 @@ def store(folder, shape=tiny.FLAT):
 def test_a_snapshot_restores_the_networks_and_whom_they_saw(tmp_path, shape, latent):
     snapshot = load_snapshot(FileContents.read(store(tmp_path, shape)))
     original, images = tiny.generator(shape=shape), tiny.images(2)
-    assert snapshot.latent == latent
+    assert snapshot.layout == latent
     loaded = snapshot.generator
     assert torch.equal(loaded.decode(loaded.encode(images)), original.decode(original.encode(images)))
     assert (loaded.view, loaded.size, snapshot.training) == (TIGHT, 32, {"subjects": ["a/1"]})

@@ -4,10 +4,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from raymorph.morphing.benchmark import SIDE, Timing, matmul_share, paired, time_paper
-from raymorph.morphing.method import Recipe
-from raymorph.morphing.methods import recorded
-from raymorph.morphing.two_phase import TwoPhase
+from raymorph.morphing.benchmark import GROUP_SIZE, Timing, matmul_share, pairs_for, time_paper
+from raymorph.morphing.choice import chosen_methods
+from raymorph.morphing.two_phase import Search, TwoPhase
 from raymorph.presets import PRESETS
 from raymorph.storage import png
 from raymorph.views import MASTER, TIGHT, cut
@@ -18,18 +17,19 @@ MASTERS = tiny.images(6, 48).double()
 
 def make(optimiser, passes=12, pull=0, whiten=False):
     systems = [(tiny.system(1).double(), 1.0), (tiny.system(2, "euclidean", 0.5).double(), 3.0)]
-    recipe = Recipe(optimiser=optimiser, face_passes=passes, morph_passes=passes, pixel_weight=7, precision="float64")
-    return TwoPhase(tiny.generator().to(torch.float64), systems, replace(recipe, pull=pull, whiten=whiten))
+    search = Search(optimiser=optimiser, face_passes=passes, morph_passes=passes, pixel_weight=7, precision="float64")
+    return TwoPhase(tiny.generator().to(torch.float64), systems, replace(search, pull=pull, whiten=whiten))
 
 
 def test_the_paper_preset_has_the_papers_optimiser():
-    recipe = Recipe(**recorded(PRESETS["paper"].generate))
-    assert recipe == replace(recipe, optimiser="paper", face_passes=150, morph_passes=150, precision="float32", pull=0)
+    (choice,) = chosen_methods(PRESETS["paper"].generate)
+    as_written = {"optimiser": "paper", "face_passes": 150, "morph_passes": 150, "precision": "float32", "pull": 0}
+    assert choice.recipes("flat") == [as_written | {"pixel_weight": 300}]
 
 
 def test_the_batched_paper_optimiser_is_section_3_4_done_one_pair_at_a_time():
-    method = make("paper")
-    decode, (first, second) = method.generator.decode, method.systems
+    morpher = make("paper")
+    decode, (first, second) = morpher.generator.decode, morpher.systems
 
     def adam(start, loss):
         latent = start.clone().requires_grad_()
@@ -45,33 +45,37 @@ def test_the_batched_paper_optimiser_is_section_3_4_done_one_pair_at_a_time():
 
     def invert(master):
         x, ys = cut(master, MASTER, TIGHT, 32), (first(master, MASTER), second(master, MASTER))
-        return adam(method.generator.encode(x), lambda image: 7 * ((image - x) ** 2).mean() + identity(image, *ys)), *ys
+        return adam(
+            morpher.generator.encode(x), lambda image: 7 * ((image - x) ** 2).mean() + identity(image, *ys)
+        ), *ys
 
     def morph(a, b):
         (za, a1, a2), (zb, b1, b2) = invert(MASTERS[a][None]), invert(MASTERS[b][None])
         return decode(adam((za + zb) / 2, lambda image: identity(image, (a1 + b1) / (a1 + b1).norm(), (a2 + b2) / 2)))
 
-    faces = method.invert(MASTERS)
-    torch.testing.assert_close(method.morph(faces[:3], faces[3:]), torch.cat([morph(a, a + 3) for a in range(3)]))
+    faces = morpher.invert(MASTERS)
+    torch.testing.assert_close(morpher.morph(faces[:3], faces[3:]), torch.cat([morph(a, a + 3) for a in range(3)]))
 
 
 @pytest.mark.parametrize(("optimiser", "whiten"), [("fast", True), ("fast", False), ("paper", False)])
 def test_a_morph_does_not_depend_on_what_shares_its_batch(optimiser, whiten):
-    method = make(optimiser, passes=20, pull=400, whiten=whiten)
-    faces = method.invert(MASTERS)
-    together = method.morph(faces[:3], faces[3:])
+    morpher = make(optimiser, passes=20, pull=400, whiten=whiten)
+    faces = morpher.invert(MASTERS)
+    together = morpher.morph(faces[:3], faces[3:])
     for a in range(3):
-        alone = method.morph(method.invert(MASTERS[a][None]), method.invert(MASTERS[a + 3][None]))
+        alone = morpher.morph(morpher.invert(MASTERS[a][None]), morpher.invert(MASTERS[a + 3][None]))
         torch.testing.assert_close(alone[0], together[a], rtol=0, atol=1e-7)
 
 
 @pytest.mark.parametrize("whiten", [True, False])
 def test_phase_2_moves_towards_the_worst_case(whiten):
-    method = make("fast", passes=30, whiten=whiten)
-    faces = method.invert(MASTERS)
+    morpher = make("fast", passes=30, whiten=whiten)
+    faces = morpher.invert(MASTERS)
     a, b = faces[:3], faces[3:]
-    targets = method.worst_cases(a.embeddings, b.embeddings)
-    assert (method.loss(method.morph(a, b), targets) < method.loss(method.with_passes(0).morph(a, b), targets)).all()
+    targets = morpher.worst_cases(a.embeddings, b.embeddings)
+    assert (
+        morpher.loss(morpher.morph(a, b), targets) < morpher.loss(morpher.with_at_most(0).morph(a, b), targets)
+    ).all()
 
 
 def test_the_pull_keeps_the_picture_nearer_its_start():
@@ -81,19 +85,19 @@ def test_the_pull_keeps_the_picture_nearer_its_start():
 
 
 def test_a_face_blended_with_itself_is_finite():
-    method = make("fast")
-    faces = method.invert(MASTERS)
-    assert method.morph(faces, faces).isfinite().all()
+    morpher = make("fast")
+    faces = morpher.invert(MASTERS)
+    assert morpher.morph(faces, faces).isfinite().all()
 
 
 def test_the_search_never_reads_a_value_back_from_its_device(monkeypatch):
     monkeypatch.setattr("raymorph.compute.layers.computing_in", lambda *_: nullcontext())
-    method, meta = make("fast", passes=3, pull=10, whiten=True), torch.device("meta")  # It holds no values.
-    for network in (method.search_decode, *method.search_systems, method.generator, *method.systems):
+    morpher, meta = make("fast", passes=3, pull=10, whiten=True), torch.device("meta")  # It holds no values.
+    for network in (morpher.search_decode, *morpher.search_systems, morpher.generator, *morpher.systems):
         network.to(meta)
-    method.whitening = method.whitening.to(meta)
-    faces = method.invert(MASTERS.to(meta))
-    assert method.morph(faces[:3], faces[3:]).shape == (3, 3, 32, 32)
+    morpher.whitening = morpher.whitening.to(meta)
+    faces = morpher.invert(MASTERS.to(meta))
+    assert morpher.morph(faces[:3], faces[3:]).shape == (3, 3, 32, 32)
 
 
 def test_the_share_of_the_matrix_multiply_rate_counts_fused_work_in_both_directions(monkeypatch):
@@ -106,16 +110,16 @@ def test_the_share_of_the_matrix_multiply_rate_counts_fused_work_in_both_directi
 
 @pytest.mark.parametrize("faces", [40, 120])
 def test_the_benchmark_puts_each_face_in_twenty_different_pairs(faces):
-    assert len(set(paired(faces))) == 10 * faces
-    assert torch.tensor(paired(faces)).flatten().bincount().tolist() == [20] * faces
+    assert len(set(pairs_for(faces))) == 10 * faces
+    assert torch.tensor(pairs_for(faces)).flatten().bincount().tolist() == [20] * faces
     assert Timing([], face_seconds=1, morph_seconds=0.4).rate(20) == pytest.approx(2)
     assert Timing([], face_seconds=1, morph_seconds=0.5).rate(1) == pytest.approx(0.4)
 
 
 def test_the_baseline_spends_450_single_passes_on_a_pair():
-    method, batches = make("paper"), []
-    method.recipe = replace(method.recipe, face_passes=150, morph_passes=150)
-    method.generator.decode.register_forward_hook(lambda _, inputs, out: batches.append((len(out), out.requires_grad)))
-    timed = time_paper(method, tiny.images(2 * SIDE).double(), paired(2 * SIDE)[:1])
+    morpher, batches = make("paper"), []
+    morpher = morpher.with_passes(150, 150)
+    morpher.generator.decode.register_forward_hook(lambda _, inputs, out: batches.append((len(out), out.requires_grad)))
+    timed = time_paper(morpher, tiny.images(2 * GROUP_SIZE).double(), pairs_for(2 * GROUP_SIZE)[:1])
     assert batches == [(1, True)] * 450 + [(1, False)]
     assert png.decode(timed.morphs).shape == (1, 3, 32, 32)

@@ -4,8 +4,9 @@ from dataclasses import replace
 import pytest
 
 from raymorph.cli import main
-from raymorph.morphing import methods
-from raymorph.stages.bench import Quality, is_equal
+from raymorph.morphing.methods import wali
+from raymorph.morphing.two_phase_method import DEFAULTS
+from raymorph.stages.bench.quality import Quality, is_equal
 from tests.tiny import contents
 
 PAPER = Quality(loss=0.5, face_found=1.0, black_box={"sface": 0.3})
@@ -27,9 +28,9 @@ def test_equal_quality_has_three_conditions(changes, equal):
 
 
 def test_bench_prints_consistent_json_and_writes_nothing(workspace, monkeypatch, capsys):
-    for passes in (methods.FACE_PASSES, methods.METHODS["wali"].morph_passes):
-        monkeypatch.setitem(passes, "paper", 2)
-        monkeypatch.setitem(passes, "whitened", 2)
+    two_passes = {"face_passes": 2, "morph_passes": 2}
+    monkeypatch.setitem(DEFAULTS, "paper", DEFAULTS["paper"]._replace(**two_passes))
+    monkeypatch.setattr(wali, "WHITENED_PASSES", two_passes)
     before = contents(workspace)
     main(["bench", str(workspace), "--json"])
     result = json.loads(capsys.readouterr().out)

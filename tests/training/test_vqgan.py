@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import torch
 
-from raymorph.generators.snapshot import load_snapshot
+from raymorph.families.snapshot import load_snapshot
 from raymorph.storage.contents import FileContents
 from raymorph.training.checkpoint import checkpoint_bytes, restore
 from raymorph.training.vqgan_trainer import VqganTrainer
@@ -13,7 +13,7 @@ CPU, FACES = torch.device("cpu"), tiny.stream((255 * tiny.images(64)).byte().num
 
 
 def trained(steps, until, trainer=None, start=0):
-    trainer = trainer or VqganTrainer(SETTINGS, steps, CPU)
+    trainer = trainer or VqganTrainer(SETTINGS, [], steps, CPU)
     for step in range(start, until):
         losses = trainer.step(step, trainer.batches(FACES))
     return trainer, losses
@@ -25,13 +25,13 @@ def test_what_it_learns_on_patches_holds_for_unseen_whole_pictures_with_most_cod
     snapshot = load_snapshot(FileContents(tmp_path / "model", trainer.snapshot({})))
     vq, unseen = snapshot.generator, tiny.images(8, seed=1)
     codes = vq.quantise(vq.encode(unseen))
-    assert (snapshot.family, codes.shape) == ("VQGAN", (8, 4, 8, 8))
+    assert (snapshot.family.title, codes.shape) == ("VQGAN", (8, 4, 8, 8))
     assert (vq.decode(codes) - unseen).square().mean() < 0.3 * unseen.var()
     assert 48 < len(codes.movedim(1, -1).flatten(0, 2).unique(dim=0)) <= 64
 
 
 def test_a_resumed_training_ends_where_an_unbroken_one_does(tmp_path):
-    resumed = VqganTrainer(SETTINGS, 6, CPU)
+    resumed = VqganTrainer(SETTINGS, [], 6, CPU)
     done = restore(resumed, FileContents(tmp_path / "checkpoint", checkpoint_bytes(trained(6, 4)[0], 4)))
     ends = (trainer.networks.state_dict() for trainer, _ in (trained(6, 6, resumed, done), trained(6, 6)))
     torch.testing.assert_close(*ends, rtol=0, atol=0)

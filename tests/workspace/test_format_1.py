@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from raymorph.errors import UserError
-from raymorph.generators.snapshot import load_snapshot
+from raymorph.families.snapshot import load_snapshot
 from raymorph.presets import PRESETS
 from raymorph.stages.evaluate import evaluate
 from raymorph.stages.generate import generate

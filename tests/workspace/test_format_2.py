@@ -12,13 +12,13 @@ import numpy as np
 import pytest
 
 from raymorph.errors import UserError
-from raymorph.generators import published
-from raymorph.morphing.methods import METHODS, one_each
+from raymorph.morphing.methods import METHODS
 from raymorph.presets import PRESETS
-from raymorph.settings import Import, Verify
+from raymorph.pretrained.vgg16 import WEIGHTS as VGG16_WEIGHTS
+from raymorph.settings import Import, Resources, Verify
 from raymorph.stages.evaluate import evaluate
 from raymorph.stages.generate import generate
-from raymorph.stages.generate.setup import set_up
+from raymorph.stages.generate.naming import latents_key, set_up, set_up_again
 from raymorph.stages.import_morphs import import_morphs
 from raymorph.stages.pairs import pairs
 from raymorph.stages.prepare import prepare
@@ -26,7 +26,8 @@ from raymorph.stages.train import train
 from raymorph.stages.verify import verify
 from raymorph.storage import png
 from raymorph.workspace.finished import finished_runs
-from raymorph.workspace.runs import plans
+from raymorph.workspace.runs import Run, plans
+from raymorph.workspace.upgrade import upgrade
 from raymorph.workspace.workspace import Workspace
 from tests.generators.test_published import write_vgg16
 from tests.tiny import ONE, contents, table
@@ -37,7 +38,14 @@ PAIRS = replace(DEMO.pairs, count=3, per_subject_pair=1, **ONE)
 TRAIN = replace(DEMO.train, size=32, latent=4, widths=(4,), steps=2, batch=4, precision="float32", **ONE)
 GENERATE = replace(DEMO.generate, face_passes=1, morph_passes=1, precision="float32", **ONE)
 EVERY_METHOD = replace(
-    GENERATE,
+    DEMO.generate,
+    **ONE,
+    precision="float32",
+    wali=replace(DEMO.generate.wali, face_passes=1, morph_passes=1),
+    morcode_plus=replace(DEMO.generate.morcode_plus, morph_passes=1),
+    stylegan=replace(DEMO.generate.stylegan, face_passes=1),
+    mipgan=replace(DEMO.generate.mipgan, face_passes=1, morph_passes=1),
+    improved_mipgan=replace(DEMO.generate.improved_mipgan, face_passes=1, morph_passes=1),
     method=(
         "wali",
         "landmark",
@@ -70,7 +78,7 @@ def old(tmp_path, ray_cluster, vgg16, monkeypatch):
     shutil.unpack_archive(Path(__file__).parent.parent / "data/format-2.zip", tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("RAYMORPH_WEIGHTS", str(vgg16.parent))
-    monkeypatch.setitem(published.VGG16.sha256, vgg16.name, None)
+    monkeypatch.setitem(VGG16_WEIGHTS.sha256, vgg16.name, None)
     return tmp_path / "ws"
 
 
@@ -107,15 +115,34 @@ def test_it_opens_whole_and_every_run_keeps_its_name(old):
 def test_each_method_still_makes_the_stored_morphs(old):
     """If this fails, the method has changed. Raise its `version`, so that no run mixes two algorithms."""
     workspace = Workspace.open(old)
-    setups = [set_up(workspace, settings) for settings in one_each(EVERY_METHOD)]
+    setups = set_up(workspace, EVERY_METHOD)
     assert {run.method for _, run in setups} == set(METHODS)
     for setup, run in setups:
-        morphs, method = [row for row in table(old, "morphs") if row["run"] == run.name][:2], setup.method()
+        morphs = [row for row in table(old, "morphs") if row["run"] == run.name][:2]
+        morpher = setup.morpher()
         ends = ([row[side] for row in morphs] for side in ("face_a", "face_b"))
         masters = [png.decode(workspace.images(workspace.faces_by_id(ids))) for ids in ends]
-        made = method.morph(*(replace(method.invert(photos), masters=photos) for photos in masters))
+        made = morpher.morph(*map(morpher.invert_with_photos, masters))
         error = (made - png.decode(row["image"] for row in morphs)).abs().mean()
         assert error < 1 / 255, run.name
+
+
+def test_its_stored_latents_are_found_and_each_run_can_be_set_up_from_its_record(old):
+    workspace = Workspace.open(old)
+    runs = [Run.load(workspace, name) for name in RUNS]
+    assert {latents_key(run) for run in runs} == {row["key"] for row in table(old, "latents")}
+    for run in runs:
+        _, setup = set_up_again(workspace, run, Resources())
+        assert json.loads(json.dumps(setup.recipe)) == run.recipe
+
+
+def test_it_has_the_settings_of_its_release_whatever_the_preset_is_today(old, monkeypatch):
+    monkeypatch.setitem(PRESETS, "demo", PRESETS["paper"])
+    before = Workspace.open(old).settings
+    assert (before.train.steps, before.generate.wali.flat_pull, before.pairs.count) == (1800, 200, 120)
+    upgrade(Workspace.open(old))
+    assert json.loads((old / "workspace.json").read_text())["settings"]["train"]["steps"] == 1800
+    assert Workspace.open(old).settings == before
 
 
 def test_it_grows_under_the_same_names_and_is_upgraded(old):

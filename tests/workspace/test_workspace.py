@@ -1,12 +1,15 @@
+import json
 import os
+from dataclasses import replace
 
 import pytest
 
 from raymorph.errors import UserError
+from raymorph.presets import PRESETS
 from raymorph.storage import files
 from raymorph.workspace.runs import Run
 from raymorph.workspace.tables import PAIRS, parquet_bytes, read_table
-from raymorph.workspace.workspace import Workspace
+from raymorph.workspace.workspace import Workspace, default_settings
 
 
 def test_the_first_writer_wins(tmp_path):
@@ -39,6 +42,33 @@ def test_a_folder_in_other_use_is_not_made_a_workspace(tmp_path):
     (tmp_path / "holiday.jpg").touch()
     with pytest.raises(UserError, match="is no workspace"):
         Workspace.create(tmp_path, "demo")
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_workspace_keeps_the_settings_that_it_began_with(tmp_path, monkeypatch, preset):
+    original = PRESETS[preset]
+    Workspace.create(tmp_path, preset)
+    monkeypatch.setitem(PRESETS, preset, replace(original, pairs=replace(original.pairs, count=7)))
+    assert default_settings(tmp_path) == default_settings(tmp_path, preset) == (preset, original)
+    assert default_settings(tmp_path / "new", preset)[1].pairs.count == 7
+
+
+def test_another_preset_holds_for_one_command(tmp_path):
+    Workspace.create(tmp_path, "demo")
+    assert default_settings(tmp_path, "paper") == ("paper", PRESETS["paper"])
+
+
+def test_stored_settings_may_lack_a_method_or_have_an_unknown_one_but_not_a_wrong_value(tmp_path):
+    marker = tmp_path / "workspace.json"
+    Workspace.create(tmp_path, "demo")
+    record = json.loads(marker.read_text())
+    record["settings"]["generate"]["another_method"] = record["settings"]["generate"].pop("landmark")
+    marker.write_text(json.dumps(record))
+    assert Workspace.find(tmp_path).settings == PRESETS["demo"]
+    record["settings"]["pairs"]["count"] = "many"
+    marker.write_text(json.dumps(record))
+    with pytest.raises(UserError, match="its settings cannot be read"):
+        Workspace.find(tmp_path)
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -27,7 +27,7 @@ class WaliSettings:
     """The weight of the pixel error beside the FR distance, in fitting a face."""
     pull: Weight | None = None
     """How firmly the fast optimiser holds a morph to its first picture. More is cleaner, but ends further from the
-    worst case. Default: one of the next two, as the model needs."""
+    worst case. Default: the flat pull or the grid pull, as the model needs."""
     flat_pull: Weight = DEFAULTS["fast"].pull
     """The default pull for a model whose latent is not a grid."""
     grid_pull: Weight = 4000.0

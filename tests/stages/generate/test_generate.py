@@ -10,14 +10,19 @@ from raymorph.morphing.methods import METHODS
 from raymorph.stages.cluster.attempts import Attempt
 from raymorph.stages.evaluate import evaluate
 from raymorph.stages.generate import generate
-from raymorph.stages.generate.setup import latents_key, set_up, set_up_again
-from raymorph.stages.generate.workers import Inverter
+from raymorph.stages.generate.naming import latents_key, set_up, set_up_again
+from raymorph.stages.generate.workers import InversionWorker
 from raymorph.stages.pairs import pairs
 from raymorph.stages.verify import verify
 from raymorph.storage import png
 from raymorph.workspace.tables import LATENTS, parquet_bytes, read_table
 from raymorph.workspace.workspace import Workspace
 from tests.tiny import TINY, contents, table
+
+
+def only_run(workspace):
+    (setup_and_run,) = set_up(workspace, TINY.generate)
+    return setup_and_run
 
 
 def test_each_pair_has_one_morph_that_says_it_is_one(finished):
@@ -40,13 +45,13 @@ def test_phase_1_ran_once_a_face_and_each_morph_comes_from_its_own_two(finished)
     assert sorted(row["face_id"] for row in latents) == sorted(
         {m[side] for m in morphs for side in ("face_a", "face_b")}
     )
-    method = set_up(workspace, TINY.generate)[0].method()
-    device = next(method.generator.decode.parameters()).device
+    morpher = only_run(workspace)[0].morpher()
+    device = next(morpher.generator.decode.parameters()).device
     a, b = (
-        method.invert(png.decode(workspace.images(workspace.faces_by_id([m[side] for m in morphs]))).to(device))
+        morpher.invert(png.decode(workspace.images(workspace.faces_by_id([m[side] for m in morphs]))).to(device))
         for side in ("face_a", "face_b")
     )
-    distances = torch.cdist(method.morph(a, b).flatten(1).cpu(), png.decode(m["image"] for m in morphs).flatten(1))
+    distances = torch.cdist(morpher.morph(a, b).flatten(1).cpu(), png.decode(m["image"] for m in morphs).flatten(1))
     assert distances.argmin(1).tolist() == list(range(15))
 
 
@@ -103,15 +108,15 @@ def test_failures_are_made_on_request_beside_the_morphs_that_were_there(workspac
 
 def test_a_face_whose_latent_diverges_is_a_failure_and_is_not_stored(workspace, monkeypatch):
     opened = Workspace.open(workspace)
-    inverter = Inverter(set_up(opened, TINY.generate)[0], "key")
-    invert = inverter.method.invert
+    inverter = InversionWorker(only_run(opened)[0], "key")
+    invert = inverter.morpher.invert
 
     def first_diverges(masters):
         inverted = invert(masters)
         inverted.latents[0] = torch.nan
         return inverted
 
-    monkeypatch.setattr(inverter.method, "invert", first_diverges)
+    monkeypatch.setattr(inverter.morpher, "invert", first_diverges)
     faces = opened.faces()[:3]
     assert inverter(faces, Attempt(Counter(), lambda _: None)) == {faces[0].face_id: "its latent is not finite"}
     assert opened.lacking("latents", "key", faces) == faces[:1]
@@ -119,9 +124,9 @@ def test_a_face_whose_latent_diverges_is_a_failure_and_is_not_stored(workspace, 
 
 def test_another_version_of_a_method_is_another_run_with_other_latents(workspace, monkeypatch):
     opened = Workspace.open(workspace)
-    first = set_up(opened, TINY.generate)[1]
-    monkeypatch.setitem(METHODS, "wali", replace(METHODS["wali"], version=2))
-    second = set_up(opened, TINY.generate)[1]
+    first = only_run(opened)[1]
+    monkeypatch.setattr(METHODS["wali"], "version", 2)
+    second = only_run(opened)[1]
     assert second.name != first.name
     assert latents_key(second) != latents_key(first)
     assert second.described()["version"] == 2
@@ -152,5 +157,5 @@ def test_pairs_added_later_are_the_only_ones_computed(workspace):
 
 
 def test_a_run_keeps_the_precision_it_began_with_on_other_hardware(workspace, monkeypatch):
-    monkeypatch.setattr("raymorph.stages.generate.setup.resolve_precision", lambda *_: "float16")
+    monkeypatch.setattr("raymorph.stages.generate.precision.resolve_precision", lambda *_: "float16")
     assert "nothing was missing" in generate(workspace, TINY.generate).summary

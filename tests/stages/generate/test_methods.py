@@ -11,10 +11,9 @@ from raymorph.cli import main
 from raymorph.errors import UserError
 from raymorph.faces.detection import DLIB_WEIGHTS, Dlib
 from raymorph.faces.outlines import Outlines
-from raymorph.generators import published
-from raymorph.morphing.methods import one_each
+from raymorph.pretrained import vgg16
 from raymorph.stages.generate import generate
-from raymorph.stages.generate.setup import latents_key, set_up
+from raymorph.stages.generate.naming import latents_key, set_up
 from raymorph.stages.pipeline import run
 from raymorph.stages.verify import verify
 from raymorph.storage import png
@@ -25,7 +24,15 @@ from tests.tiny import TINY, contents, table
 
 OWN = "tests.tiny:own_generator"
 ASKED = ("wali", "landmark", "morcode-plus", f"stylegan={OWN}")
-SETTINGS = replace(TINY.generate, splice=("b",), blend=(0.3, 0.7), shard_size=8)
+SETTINGS = replace(
+    TINY.generate,
+    stylegan=replace(TINY.generate.stylegan, face_passes=2),
+    mipgan=replace(TINY.generate.mipgan, face_passes=2, morph_passes=2),
+    improved_mipgan=replace(TINY.generate.improved_mipgan, face_passes=2, morph_passes=2),
+    landmark=replace(TINY.generate.landmark, splice=("b",)),
+    blend=(0.3, 0.7),
+    shard_size=8,
+)
 
 
 @pytest.fixture(scope="module")
@@ -38,11 +45,11 @@ def varied(finished, photos, tmp_path_factory):
 def made_here(location, method, morphs):
     """The morphs of these rows, by the method alone."""
     workspace = Workspace.open(location)
-    (settings,) = one_each(replace(SETTINGS, method=method))
-    own = set_up(workspace, settings)[0].tried_method()
+    ((setup, _),) = set_up(workspace, replace(SETTINGS, method=method))
+    morpher = setup.tested_morpher()
     a, b = (png.decode(workspace.images(workspace.faces_by_id([m[f"face_{end}"] for m in morphs]))) for end in "ab")
-    a, b = (replace(own.invert(masters), masters=masters) for masters in (a, b))
-    return own.morph(a, b, torch.tensor([morph["blend"] for morph in morphs]))
+    a, b = map(morpher.invert_with_photos, (a, b))
+    return morpher.morph(a, b, torch.tensor([morph["blend"] for morph in morphs]))
 
 
 def test_one_command_trains_what_is_needed_and_gives_each_method_every_pair(varied):
@@ -84,12 +91,12 @@ def test_the_published_models_serve_their_methods_and_share_phase_1(varied, tmp_
     copy = shutil.copytree(varied, tmp_path / "ws")
     write_e4e(own_weights / "e4e_own.pt")
     write_vgg16(own_weights / "vgg16-397923af.pth")
-    monkeypatch.setitem(published.VGG16.sha256, "vgg16-397923af.pth", None)
+    monkeypatch.setitem(vgg16.WEIGHTS.sha256, "vgg16-397923af.pth", None)
     for method in ("stylegan", "mipgan", f"improved-mipgan={own_weights}/e4e_own.pt", "morcode"):
         made = made_here(copy, method, table(copy, "morphs")[:1])
         assert (made.shape, made.isfinite().all()) == ((1, 3, 32, 32), True)
-    alike = one_each(replace(SETTINGS, method=("stylegan", "mipgan", "improved-mipgan"), model=OWN))
-    assert len({latents_key(set_up(Workspace.open(copy), one)[1]) for one in alike}) == 1
+    alike = replace(SETTINGS, method=("stylegan", "mipgan", "improved-mipgan"), model=OWN)
+    assert len({latents_key(run) for _, run in set_up(Workspace.open(copy), alike)}) == 1
 
 
 @pytest.mark.parametrize(
