@@ -34,7 +34,7 @@ def face_embeddings(
     return [_read_embeddings(workspace, faces, spec) for spec in specs]
 
 
-def _applies_to(spec: EmbeddingSpec, faces: Sequence[Face]) -> Sequence[Face]:
+def _covered_faces(spec: EmbeddingSpec, faces: Sequence[Face]) -> Sequence[Face]:
     """The faces that have an embedding under the spec."""
     if spec.preprocessing:
         return [face for face in faces if face.is_source]
@@ -47,7 +47,7 @@ def _embed_missing(
     missing_ids = {}
     unembedded = []
     for spec in specs:
-        missing_faces = workspace.lacking("embeddings", spec.key, _applies_to(spec, faces))
+        missing_faces = workspace.lacking("embeddings", spec.key, _covered_faces(spec, faces))
         if missing_faces:
             missing_ids[spec.key] = {face.face_id for face in missing_faces}
             unembedded += missing_faces
@@ -63,8 +63,8 @@ def _embed_missing(
 
 
 def _read_embeddings(workspace: Workspace, faces: Sequence[Face], spec: EmbeddingSpec) -> Tensor:
-    """The faces' stored embeddings in their order, with NaN for those that the spec does not apply to."""
-    expected_ids = {face.face_id for face in _applies_to(spec, faces)}
+    """The faces' stored embeddings in their order, with NaN for those that the spec does not cover."""
+    expected_ids = {face.face_id for face in _covered_faces(spec, faces)}
     unread_indices = {face.face_id: index for index, face in enumerate(faces) if face.face_id in expected_ids}
     embeddings = None
     for part in workspace.tables("embeddings", ["face_id", "embedding"], f"{spec.key}-"):

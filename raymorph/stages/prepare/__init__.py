@@ -1,4 +1,9 @@
-"""The `prepare` stage: every photo of a folder becomes a row of `faces/` or of `rejects/`, exactly once."""
+"""The `prepare` stage: every photo of a folder becomes a row of `faces/` or of `rejects/`, exactly once.
+
+It reads what the workspace holds (`holdings`), settles the subjects' names (`declarations`) and checks the command
+against earlier ones (`consistency`). It sorts the photos (`intake`), crops the new ones (`crops`), reads them back
+(`arrivals`) and checks who is who (`identity_checks`). No face is stored before the last step (`publishing`).
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

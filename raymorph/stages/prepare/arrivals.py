@@ -33,7 +33,7 @@ def collect_arrivals(intake: Intake, staged_parts: Sequence[StoragePath]) -> lis
         rows = table.drop_columns("embedding").to_pylist()
         for row, embedding in zip(rows, table["embedding"].to_numpy(), strict=True):
             source = awaited_sources.pop(row["face_id"], None)
-            if source is None:  # It is staged twice, or for another command.
+            if source is None:  # It was staged twice, or by an unfinished command on other photos.
                 continue
             if row["reason"]:
                 _reject_uncropped(intake, source, row["reason"])

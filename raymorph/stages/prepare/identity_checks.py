@@ -215,7 +215,7 @@ def _aliases_error(aliases: Sequence[tuple[str, str]]) -> UserError:
     if len(aliases) > 1:
         for first, second in aliases:
             note(f'"{first}" and "{second}" look like one person')
-        others = f" (as do {len(aliases) - 1:,} more pairs, named above)"
+        others = f" (the first of {len(aliases):,} such pairs, named above)"
     first, second = aliases[0]
     return UserError(
         f'the subjects "{first}" and "{second}" look like one person{others}, so no face was added; '
