@@ -132,7 +132,7 @@ def _check_collection_is_whole(intake: Intake, listing: Listing, photos: Locatio
     lost_count = len(holdings.roster.subjects) - intake.face_count
     if lost_count:
         raise UserError(
-            f'{counted(lost_count, "face")} of "{holdings.collection}" are still missing, as {photos} lacks their '
+            f'"{holdings.collection}" is still missing {counted(lost_count, "face")}, as {photos} lacks their '
             f"photos; prepare those too, or give them up with: raymorph verify {location} --accept-losses"
         )
     if not intake.face_count:
