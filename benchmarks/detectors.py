@@ -1,15 +1,16 @@
-"""Whether varied morphs train better detectors, on FRLL: python -m benchmarks.detectors FRLL SYNTHETIC WS"""
+"""Whether varied morphs train better detectors, on FRLL: python -m benchmarks.detectors FRLL SYNTHETIC WS
+
+It morphs random pairs of every split by each method, and trains and tests the reference detectors on them.
+Run again, it does only what is missing. It can share its workspace with benchmarks.methods.
+"""
 
 from dataclasses import replace
 
-import tyro
-
-from benchmarks.methods import PAIRS, RUN_HERE, SMALL, prepare_and_train
-from raymorph.morphing.methods import one_each
+from benchmarks.methods import PAIRS, RUN_HERE, SMALL, parser_of_folders, prepare_and_train
 from raymorph.stages.cluster import shared_cluster
 from raymorph.stages.detect import detect
 from raymorph.stages.generate import generate
-from raymorph.stages.generate.setup import set_up
+from raymorph.stages.generate.naming import set_up
 from raymorph.stages.pairs import pairs
 from raymorph.workspace.workspace import Workspace
 
@@ -20,35 +21,22 @@ PAIR_SETS = {
 }
 
 
-def main(
-    frll: tyro.conf.Positional[str],
-    synthetic: tyro.conf.Positional[str],
-    workspace: tyro.conf.Positional[str],
-    methods: tuple[str, ...] = RUN_HERE,
-) -> None:
-    """Morphs random pairs of every split by each method, and trains and tests the reference detectors on them.
-
-    Run again, it does only what is missing. It can share its workspace with benchmarks.methods.
-
-    Args:
-        frll: The FRLL photos.
-        synthetic: Faces without identities, for training only.
-        workspace: Where everything is stored.
-        methods: The morphing methods, as `raymorph generate --method` takes them.
-    """
-    settings = replace(SMALL.generate, method=methods)
+def main() -> None:
+    parser = parser_of_folders(__doc__)
+    parser.add_argument("--methods", nargs="+", default=RUN_HERE, help="The morphing methods to compare.")
+    arguments = parser.parse_args()
+    workspace = arguments.workspace
+    methods = tuple(arguments.methods)
+    generate_settings = replace(SMALL.generate, method=methods)
     with shared_cluster():
-        prepare_and_train(frll, synthetic, workspace, methods)
+        prepare_and_train(arguments.frll, arguments.synthetic, workspace, methods)
         for name, pair_settings in PAIR_SETS.items():
             pairs(workspace, replace(pair_settings, name=name))
-            generate(workspace, replace(settings, pairs=name))
+            generate(workspace, replace(generate_settings, pairs=name))
         # The workspace may hold other runs of these methods, so the detectors are given the runs' own names.
-        run_names = []
-        for run_settings in one_each(settings):
-            _, run = set_up(Workspace.open(workspace), run_settings)
-            run_names.append(run.name)
-        print(detect(workspace, replace(SMALL.detect, methods=tuple(run_names), pairs=tuple(PAIR_SETS))))
+        run_names = tuple(run.name for _, run in set_up(Workspace.open(workspace), generate_settings))
+        print(detect(workspace, replace(SMALL.detect, methods=run_names, pairs=tuple(PAIR_SETS))))
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    main()

@@ -59,8 +59,7 @@ def _ingredients_of_run(workspace: Workspace, finished: FinishedRun) -> Iterator
     yield Ingredient(collection, "Photos", _collection_terms(workspace, collection))
 
     face_detector = workspace.collection(collection)["detector"]
-    face_detector_weights, _ = DETECTORS[face_detector]
-    yield Ingredient(face_detector, "Face detector", face_detector_weights.terms)
+    yield Ingredient(face_detector, "Face detector", DETECTORS[face_detector].weights.terms)
 
     training_collections = {subject.partition("/")[0] for subject in run.training["subjects"]}
     for name in sorted(training_collections):
@@ -84,7 +83,4 @@ def _collection_terms(workspace: Workspace, name: str) -> str | None:
 
 def _system_terms(name: str) -> str | None:
     """The terms of a built-in FR system."""
-    if name not in BUILT_IN:
-        return None
-    weights, _, _ = BUILT_IN[name]
-    return weights.terms
+    return BUILT_IN[name].weights.terms if name in BUILT_IN else None

@@ -4,17 +4,17 @@ import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
 
 from raymorph.errors import UserError, first_line, suggest
 from raymorph.faces.detection import DETECTORS as FACE_DETECTORS
-from raymorph.generators.published import PUBLISHED
 from raymorph.mad.detectors import DETECTORS as MORPH_DETECTORS
+from raymorph.morphing.methods import published_networks
 from raymorph.pretrained.weights import Weights, weights_folder
-from raymorph.recognition.catalog import BUILT_IN, Loader, installed_names
-from raymorph.recognition.system import Description
+from raymorph.recognition.catalog import BUILT_IN, BuiltInSystem, installed_names
 from raymorph.stages.progress import progress_bar
 from raymorph.storage.contents import FileContents
 from raymorph.storage.files import put_once
@@ -59,21 +59,20 @@ def weights(name: str | None = None, download: bool = False, adopt: Location | N
 def pretrained_models() -> list[PretrainedModel]:
     """Every model that raymorph knows the weights of."""
     models = []
-    for name, (model_weights, description, loader) in BUILT_IN.items():
-        models.append(PretrainedModel(name, "face recognition", model_weights, _with_description(loader, description)))
-    for name, (model_weights, load_detector) in FACE_DETECTORS.items():
-        models.append(PretrainedModel(name, "face detection", model_weights, load_detector))
-    for name, (model_weights, load_network) in PUBLISHED.items():
-        models.append(PretrainedModel(name, "morphing", model_weights, load_network))
+    for name, system in BUILT_IN.items():
+        models.append(PretrainedModel(name, "face recognition", system.weights, partial(_load_system, system)))
+    for name, face_detector in FACE_DETECTORS.items():
+        models.append(PretrainedModel(name, "face detection", face_detector.weights, face_detector.load))
+    for name, network in published_networks().items():
+        models.append(PretrainedModel(name, "morphing", network.weights, network.load))
     for name, detector in MORPH_DETECTORS.items():
         if detector.weights:
             models.append(PretrainedModel(name, "morph detection", detector.weights, detector.load_weights))
     return models
 
 
-def _with_description(loader: Loader, description: Description) -> Callable[[Path], object]:
-    """An FR system's loader as a function of the path alone."""
-    return lambda path: loader(path, description)
+def _load_system(system: BuiltInSystem, path: Path) -> object:
+    return system.loader(path, system.description)
 
 
 def _models_named(name: str) -> list[PretrainedModel]:

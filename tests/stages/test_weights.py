@@ -50,9 +50,9 @@ def server(monkeypatch):
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Handler) as running:
-        pocketnet_weights, *rest = BUILT_IN["pocketnet"]
+        system = BUILT_IN["pocketnet"]
         address = f"http://127.0.0.1:{running.server_port}/backbone.pth"
-        monkeypatch.setitem(BUILT_IN, "pocketnet", (replace(pocketnet_weights, download=address), *rest))
+        monkeypatch.setitem(BUILT_IN, "pocketnet", system._replace(weights=replace(system.weights, download=address)))
         threading.Thread(target=running.serve_forever, args=[0.01]).start()
         yield Handler
         running.shutdown()
@@ -141,7 +141,7 @@ def test_a_file_is_stored_under_the_name_that_fits_it(own_weights, tmp_path, mon
 
 
 def test_what_cannot_be_done_is_explained(own_weights, fetched):
-    dlib = BUILT_IN["dlib"][0].find()
+    dlib = BUILT_IN["dlib"].weights.find()
     for name, request, message in [
         (
             "elasticface",
