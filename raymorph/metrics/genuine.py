@@ -6,10 +6,13 @@ A system that rejects genuine photos rejects morphs too, and would pass for a re
 from raymorph.metrics.intervals import Estimate
 
 HIGHEST_FNMR = 0.2
-"""Sound systems stay under 5 % on ORL, even at an FMR of 0.01 %. The rest is room for harder photos."""
+"""The highest FNMR at which a system still gives headline figures.
+
+Sound systems stay under 5 % on ORL, even at an FMR of 0.01 %. The rest is room for harder photos.
+"""
 
 WITHHELD = "withheld (high FNMR)"
-"""What stands in place of a figure of a system that does not recognise its people."""
+"""The text that replaces a figure of a system that does not recognise its people."""
 
 
 def recognises(fnmr: Estimate) -> bool:
@@ -26,8 +29,9 @@ def why_withheld(system: str, fnmr: Estimate, is_threshold_given: bool, conditio
     if fnmr.low <= HIGHEST_FNMR:
         remedy += ", or add photos, as so few comparisons leave the rate uncertain"
     where = f" {conditions}" if conditions else ""
+    rejected_count = round(fnmr.value * fnmr.n)
     return (
-        f"{system} does not recognise its own people{where}: it rejects {round(fnmr.value * fnmr.n):,} of {fnmr.n:,} "
+        f"{system} does not recognise its own people{where}: it rejects {rejected_count:,} of {fnmr.n:,} "
         f"genuine comparisons (FNMR {100 * fnmr.value:.1f} %, over the limit of {100 * HIGHEST_FNMR:g} %). "
         f"It would reject morphs too, so its headline figures are withheld; {remedy}"
     )

@@ -1,1 +1,1 @@
-"""The plots and the page."""
+"""The report: its tables, plots and HTML templates, and the summary that `evaluate` prints."""

@@ -2,43 +2,63 @@
 
 import io
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import ndtri
 
 from raymorph.metrics.detection import Curve
 from raymorph.metrics.results import Attack
+from raymorph.report.colours import BLACK, BLUE, GREEN, GREY, LIGHT_GREY, ORANGE, PURPLE, SKY_BLUE, VERMILION
 
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#1b1f24")
+HISTOGRAM_BINS = 50
+CURVE_COLOURS = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY_BLUE, BLACK)
 LINE_STYLES = ("-", "--", ":", "-.")
-MOST_POINTS = 200  # on a curve
+MOST_POINTS_PER_CURVE = 200
+DET_TICKS_PERCENT = (0.1, 1, 5, 10, 20, 40, 60, 80, 95)
+LONGEST_NAME_IN_TWO_COLUMNS = 24  # characters, in a legend
 
 
-def distributions(attack: Attack) -> bytes:
-    """One system's four kinds of score, in that system's own unit."""
+class _Histogram(NamedTuple):
+    label: str
+    scores: np.ndarray
+    colour: str
+    style: Literal["step", "stepfilled"] = "stepfilled"
+    opacity: float = 0.55
+
+
+def score_distributions(attack: Attack) -> bytes:
+    """Histograms of one system's impostor, genuine, morph and worst-case scores, in that system's own unit."""
     calibration = attack.calibration
-    sign = -1 if calibration.is_distance else 1
-    kinds = [
-        ("Different people", calibration.impostors, "#8a8f98", "stepfilled"),
-        ("Same person", next(iter(calibration.genuine.values())), "#0072b2", "stepfilled"),
-        ("Morphs", attack.scores, "#d55e00", "stepfilled"),
-        ("Worst case", attack.bound_scores, "#1b1f24", "step"),
+
+    def in_own_unit(similarities: np.ndarray) -> np.ndarray:
+        return calibration.sign * similarities[np.isfinite(similarities)]
+
+    first_medium_genuine_scores = next(iter(calibration.genuine_scores.values()))
+    histograms = [
+        _Histogram("Different people", in_own_unit(calibration.impostor_scores), GREY),
+        _Histogram("Same person", in_own_unit(first_medium_genuine_scores), BLUE),
+        _Histogram("Morphs", in_own_unit(attack.morph_scores), VERMILION),
+        _Histogram("Worst case", in_own_unit(attack.bound_scores), BLACK, style="step", opacity=1),
     ]
-    kinds = [(label, sign * scores[np.isfinite(scores)], *style) for label, scores, *style in kinds]  # type: ignore[misc]
-    edges = np.histogram_bin_edges(np.concatenate([scores for _, scores, _, _ in kinds]), 50).tolist()
+    all_scores = np.concatenate([histogram.scores for histogram in histograms])
+    edges = np.histogram_bin_edges(all_scores, HISTOGRAM_BINS).tolist()
 
     figure = Figure(figsize=(4.8, 2.9), layout="constrained")
     axes = figure.subplots()
-    for label, scores, colour, style in kinds:
+    for label, scores, colour, style, opacity in histograms:
         if len(scores):
-            alpha = 1 if style == "step" else 0.55
-            axes.hist(scores, edges, density=True, histtype=style, color=colour, alpha=alpha, label=label)  # type: ignore[arg-type]
-    limit = next(iter(calibration.thresholds.values())).value
-    axes.axvline(sign * limit, color="#1b1f24", linestyle="--", linewidth=1, label="Threshold")
-    axes.set_xlabel("Distance (accepted to the left)" if sign < 0 else "Cosine similarity (accepted to the right)")
+            axes.hist(scores, edges, density=True, histtype=style, color=colour, alpha=opacity, label=label)
+    threshold = calibration.sign * calibration.first_threshold
+    axes.axvline(threshold, color=BLACK, linestyle="--", linewidth=1, label="Threshold")
+    if calibration.is_distance:
+        axes.set_xlabel("Distance (accepted to the left)")
+    else:
+        axes.set_xlabel("Cosine similarity (accepted to the right)")
     axes.set_yticks([])
     axes.spines[["left", "top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9)
@@ -48,35 +68,55 @@ def distributions(attack: Attack) -> bytes:
 def det_curves(curves: Mapping[str, Curve], all_names: Sequence[str]) -> bytes:
     """DET curves on normal deviate axes. The left and lower edges stand for no error.
 
-    A curve's colour and line follow from its place in `all_names`, so they are the same in every panel of a page.
+    A curve's colour and line follow from its index in `all_names`, so they are the same in every panel of a page.
     """
-    legend_columns = 2 if max(map(len, all_names)) <= 24 else 1
+    legend_columns = 2 if max(map(len, all_names)) <= LONGEST_NAME_IN_TWO_COLUMNS else 1
     legend_rows = math.ceil(len(curves) / legend_columns)
     figure = Figure(figsize=(4.8, 4.7 + 0.22 * legend_rows), layout="constrained")
     axes = figure.subplots()
+    lowest_rate = _lowest_rate(curves.values())
     lines = []
-    least = max(1e-4, min(0.02, *(0.5 / len(side.scores) for curve in curves.values() for side in curve.sides)))
     for name, curve in curves.items():
-        points = ndtri(np.clip(curve.points(), least, 1 - least))
-        along = np.linspace(2 * ndtri(least), -2 * ndtri(least), MOST_POINTS)
-        kept = np.unique(np.searchsorted(points[0] - points[1], along).clip(max=points.shape[1] - 1))
-        cycle, colour_index = divmod(all_names.index(name), len(COLOURS))
-        line_style = LINE_STYLES[cycle % len(LINE_STYLES)]
-        lines += axes.plot(*points[:, kept], linewidth=1.3, color=COLOURS[colour_index], linestyle=line_style)
-    ticks = np.array([tick for tick in (0.1, 1, 5, 10, 20, 40, 60, 80, 95) if least < tick / 100 < 1 - least])
-    for axis, name in ((axes.xaxis, "APCER %"), (axes.yaxis, "BPCER %")):
-        axis.set_ticks(ndtri(ticks / 100), [f"{tick:g}" for tick in ticks])
-        axis.set_label_text(name)
-    ends = (ndtri(least) - 0.05, ndtri(0.95))
-    axes.set(xlim=ends, ylim=ends)
-    axes.grid(color="#e4e7eb")
+        colour_cycle, colour_index = divmod(all_names.index(name), len(CURVE_COLOURS))
+        line_style = LINE_STYLES[colour_cycle % len(LINE_STYLES)]
+        apcer, bpcer = _thinned_deviates(curve, lowest_rate)
+        lines += axes.plot(apcer, bpcer, linewidth=1.3, color=CURVE_COLOURS[colour_index], linestyle=line_style)
+    _set_det_axes(axes, lowest_rate)
     legend = figure.legend(lines, list(curves), loc="outside upper center", ncols=legend_columns, frameon=False)
     for text in legend.texts:
-        text.set_parse_math(False)
+        text.set_parse_math(False)  # A name may hold dollar signs.
     return _svg(figure)
 
 
+def _lowest_rate(curves: Iterable[Curve]) -> float:
+    """The rate at which "no error" is drawn: half an error in the largest set of images, from 0.01 % to 2 %."""
+    half_errors = [0.5 / len(side.scores) for curve in curves for side in curve.sides]
+    return max(1e-4, min(0.02, *half_errors))
+
+
+def _thinned_deviates(curve: Curve, lowest_rate: float) -> tuple[np.ndarray, np.ndarray]:
+    """A curve's APCER and BPCER as normal deviates, at a limited number of points spread evenly along it."""
+    apcer, bpcer = ndtri(np.clip(curve.points(), lowest_rate, 1 - lowest_rate))
+    # APCER − BPCER only grows along a curve, so it serves as the position on it.
+    start = 2 * ndtri(lowest_rate)
+    positions = np.linspace(start, -start, MOST_POINTS_PER_CURVE)
+    kept = np.unique(np.searchsorted(apcer - bpcer, positions).clip(max=len(apcer) - 1))
+    return apcer[kept], bpcer[kept]
+
+
+def _set_det_axes(axes: Axes, lowest_rate: float) -> None:
+    ticks = np.array([tick for tick in DET_TICKS_PERCENT if lowest_rate < tick / 100 < 1 - lowest_rate])
+    for axis, label in ((axes.xaxis, "APCER %"), (axes.yaxis, "BPCER %")):
+        axis.set_ticks(ndtri(ticks / 100), [f"{tick:g}" for tick in ticks])
+        axis.set_label_text(label)
+    limits = (ndtri(lowest_rate) - 0.05, ndtri(0.95))
+    axes.set(xlim=limits, ylim=limits)
+    axes.grid(color=LIGHT_GREY)
+
+
 def _svg(figure: Figure) -> bytes:
+    """The figure as an SVG file. With a fixed salt and no date, the same figure always gives the same bytes."""
+    buffer = io.BytesIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "raymorph"}):
-        figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None})
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
     return buffer.getvalue()

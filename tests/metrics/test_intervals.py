@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from raymorph.metrics import intervals
-from raymorph.metrics.intervals import Estimate, Resamples, Trials
-from raymorph.metrics.sample import Sample
+from raymorph.metrics.intervals import Estimate, OutcomeSums, Resamples
+from raymorph.metrics.sample import RandomRows
 
 
 def strangers(count):
@@ -24,7 +24,8 @@ def test_with_one_trial_a_subject_the_interval_is_the_binomial_one():
 
 
 def test_more_morphs_of_the_same_people_do_not_narrow_the_interval():
-    outcomes, subjects = np.arange(10) < 6, strangers(10)
+    outcomes = np.arange(10) < 6
+    subjects = strangers(10)
     assert share(outcomes.repeat(50), subjects.repeat(50, axis=0), 0)[:3] == share(outcomes, subjects, 0)[:3]
 
 
@@ -35,21 +36,23 @@ def test_no_successes_or_all_of_them_still_leave_doubt():
 
 
 def test_trials_in_a_stream_get_the_interval_of_a_plain_resampling(monkeypatch):
-    monkeypatch.setattr(intervals, "_BLOCK", 64)
+    monkeypatch.setattr(intervals, "_TRIALS_PER_BLOCK", 64)
     random = np.random.default_rng(0)
-    subjects, outcomes = 3 * random.integers(40, size=(500, 2)), random.random((500, 3)) < [0.2, 0.7, 1]
-    trials = Trials(resamples := Resamples(subjects, 5))
+    subjects = 3 * random.integers(40, size=(500, 2))
+    outcomes = random.random((500, 3)) < [0.2, 0.7, 1]
+    resamples = Resamples(subjects, 5)
+    sums = OutcomeSums(resamples)
     for rows in np.array_split(np.arange(500), 7):
-        trials.add(outcomes[rows], subjects[rows])
-    *found, certain = trials.shares()
-    for estimate, own in zip(found, outcomes.T, strict=False):
-        resampled = [weights @ own / weights.sum() for weights in resamples.drawn[subjects].prod(1, float).T]
-        assert estimate == pytest.approx((own.mean(), *np.quantile(resampled, [0.025, 0.975]), 500))
+        sums.add(outcomes[rows], subjects[rows])
+    *estimates, certain = sums.means()
+    for estimate, column in zip(estimates, outcomes.T, strict=False):
+        resampled = [weights @ column / weights.sum() for weights in resamples.draw_counts[subjects].prod(1, float).T]
+        assert estimate == pytest.approx((column.mean(), *np.quantile(resampled, [0.025, 0.975]), 500))
     assert certain == pytest.approx((1, 0.025 ** (1 / 20), 1, 500))
 
 
 def test_a_sample_keeps_rows_whole_and_favours_no_part_of_the_stream():
-    sample = Sample(1000, seed=0)
+    sample = RandomRows(1000, seed=0)
     for rows in np.split(np.arange(10_000), 20):
         sample.add(rows, -rows)
     kept, negated = sample.columns

@@ -5,7 +5,7 @@ from raymorph.metrics.intervals import Estimate
 from raymorph.metrics.tables import Cell, Table
 
 RATE = Estimate(0.25, 0.125, 0.5, 8)
-TABLE = Table("t", "50% of a_b", ["Name", "=X"], [["=1+1", Cell(RATE, white_box=True)], [r"\input{a}&|", None]])
+TABLE = Table("t", "50% of a_b", ["Name", "=X"], [["=1+1", Cell(RATE, is_white_box=True)], [r"\input{a}&|", None]])
 
 
 def test_csv_has_a_figures_ends_in_columns_and_no_formula():

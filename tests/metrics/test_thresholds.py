@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from raymorph.metrics import intervals
 from raymorph.metrics.intervals import Resamples
-from raymorph.metrics.thresholds import Impostors, fnmr, matches
+from raymorph.metrics.thresholds import ImpostorComparisons, fnmr, matches
 
 
 def strangers(count):
@@ -13,7 +13,7 @@ def strangers(count):
 
 
 def threshold(scores, subjects, fmr, seed):
-    return Impostors(subjects, Resamples(subjects, seed)).threshold(scores, fmr)
+    return ImpostorComparisons(subjects, Resamples(subjects, seed)).threshold(scores, fmr)
 
 
 @pytest.mark.parametrize(
@@ -39,11 +39,15 @@ def test_too_few_impostors_give_no_number():
 
 
 def test_the_thresholds_interval_is_that_of_a_plain_resampling(monkeypatch):
-    monkeypatch.setattr(intervals, "_BLOCK", 7)
+    monkeypatch.setattr(intervals, "_TRIALS_PER_BLOCK", 7)
     random = np.random.default_rng(0)
-    subjects, scores = random.integers(30, size=(200, 2)), random.random(200)
-    repeated = (np.sort(scores.repeat(drawn[subjects].prod(1, int))) for drawn in Resamples(subjects, 3).drawn.T)
-    limits = [own[-((len(own) + 9) // 10)] for own in repeated]
+    subjects = random.integers(30, size=(200, 2))
+    scores = random.random(200)
+    limits = []
+    for draw_counts in Resamples(subjects, 3).draw_counts.T:
+        resampled_scores = np.sort(scores.repeat(draw_counts[subjects].prod(1, int)))
+        rank = (len(resampled_scores) + 9) // 10
+        limits.append(resampled_scores[-rank])
     assert threshold(scores, subjects, 0.1, 3)[1:3] == pytest.approx(np.quantile(limits, [0.025, 0.975]))
 
 

@@ -1,158 +1,160 @@
-"""From a stream of scores to a group's figures and gallery, in memory that does not grow with the morphs."""
+"""Turning a stream of scores into a group's figures, in memory that does not grow with the morphs."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Mapping
 
 import numpy as np
 
 from raymorph.errors import UserError
-from raymorph.metrics.intervals import Estimate, Trials
-from raymorph.metrics.results import Attack, Example, Group, Subgroup
-from raymorph.metrics.sample import Lowest, Sample
-from raymorph.metrics.thresholds import matches
+from raymorph.metrics.intervals import Estimate, OutcomeSums
+from raymorph.metrics.results import Attack, MorphGroup, Subgroup
 from raymorph.metrics.vulnerability import Figure, Rates, outcomes
-from raymorph.stages.evaluate.scoring import Block, Scorer
-from raymorph.storage import png
-from raymorph.views import MASTER, View, cut
+from raymorph.stages.evaluate.galleries import MorphSampler
+from raymorph.stages.evaluate.scoring import ScoreBlock, Scorer
 from raymorph.workspace.finished import FinishedRun
 from raymorph.workspace.sweeps import sweep_judges
-from raymorph.workspace.tables import read_range
 
-EXAMPLES = 3  # in each gallery
-SHOWN_SIDE = 160
-PLOTTED = 20_000  # morphs in a plot of scores
+_METRICS_WITHOUT_BOUND = ("ftar", "gmap")
 
 
 class ScoreAggregator:
-    """The morphs of unseen people, or the others. Plots and galleries go by the first medium, FMR and probe."""
+    """Builds one `MorphGroup` from blocks of scores. With no finished run, it gathers the worst-case bounds alone."""
 
-    def __init__(self, scorer: Scorer, finished: FinishedRun | None, unseen: bool) -> None:
-        self.scorer, self.bona_fide, self.finished = scorer, scorer.bona_fide, finished
-        self.unseen, self.count = unseen, 0
-        self.rates = defaultdict[Subgroup | None, Rates](lambda: Rates(scorer.resamples))
-        self.detections = Trials(scorer.resamples)
-        self.sample, self.weakest = Sample(PLOTTED, scorer.settings.seed), Lowest(EXAMPLES)
-        self.systems = [reading.system for reading in next(iter(self.bona_fide.readings.values()), [])]
-        knew = finished.run.optimised_against + finished.run.training["systems"] if finished else []
-        self.white_box = np.array([system.is_among(knew) for system in self.systems], bool)
-        self.limits = np.array([next(iter(one.thresholds.values())).value for one in self.bona_fide.calibrations])
-        self.spreads = np.array([one.impostors.std() or 1 for one in self.bona_fide.calibrations])
-        self.recognising = np.array(
-            [
-                calibration.recognises(next(iter(calibration.thresholds)), scorer.settings.media[0])
-                for calibration in self.bona_fide.calibrations
-            ],
-            bool,
-        )
-        black_box = self.recognising & ~self.white_box
-        self.gallery_judges = black_box if black_box.any() else self.recognising
+    def __init__(self, scorer: Scorer, finished: FinishedRun | None, is_unseen: bool) -> None:
+        self.count = 0
+        """The number of pairs added so far."""
+        self._scorer = scorer
+        self._bona_fide = scorer.bona_fide
+        self._finished = finished
+        self._is_unseen = is_unseen
 
-    def add(self, block: Block, members: np.ndarray) -> None:
-        if not members.any():
+        self._rates = Rates(scorer.resamples)
+        self._subgroup_rates: dict[Subgroup, Rates] = defaultdict(lambda: Rates(scorer.resamples))
+        self._face_detections = OutcomeSums(scorer.resamples)
+
+        white_box_records = finished.run.optimised_against + finished.run.training["systems"] if finished else []
+        self._is_white_box = np.array([system.is_among(white_box_records) for system in self._bona_fide.systems], bool)
+        self._sampler = MorphSampler(scorer, self._is_white_box)
+
+    def add(self, block: ScoreBlock, is_member: np.ndarray) -> None:
+        """Adds those of the block's pairs that belong to this group."""
+        if not is_member.any():
             return
-        subjects, scored = self.bona_fide.subjects[block.pairs], members & block.probed
-        self.count += int(members.sum())
-        self.detections.add(block.face_found[members & block.looked_at, None], subjects[members & block.looked_at])
-        if scored.any():
-            found = dict(self._outcomes(block))
-            self.rates[None].add(found, subjects, scored)
-            for name, values in self.bona_fide.attributes.items():
-                a, b = values[block.pairs].T
-                groups = np.where((a == "") | (b == ""), "(not given)", np.where(a == b, a, "(mixed)"))
-                for group in np.unique(groups[scored]).tolist():
-                    self.rates[name, group].add(found, subjects, scored & (groups == group))
+        self.count += int(is_member.sum())
+        subjects = self._bona_fide.subjects[block.pairs]
+        is_sampled = is_member & block.is_in_detection_sample
+        self._face_detections.add(block.is_face_found[is_sampled, None], subjects[is_sampled])
+        is_scored = is_member & block.has_probes
+        if is_scored.any():
+            self._add_to_rates(block, subjects, is_scored)
+        self._sampler.add(block, is_member)
 
-        blank = np.full((len(members), len(self.systems), 2, 1), np.nan)
-        morph, bound = (next(iter(own.values()), blank)[..., 0].min(2) for own in (block.morphs, block.bounds))
-        columns = block.where, block.pairs, block.probed, morph, bound
-        self.sample.add(*(column[members] for column in columns))
-        shown = scored & (block.where[:, 1] >= 0)
-        self.weakest.offer(self._margins(morph[shown]), *(column[shown] for column in columns))
+    def result(self) -> MorphGroup:
+        """The results of all the pairs that were added."""
+        finished = self._finished
+        run = finished.run if finished else None
+        pair_set = self._scorer.pair_set
 
-    def _outcomes(self, block: Block) -> Iterator[tuple[Figure, np.ndarray]]:
-        probes, calibrations = np.full(block.pairs.shape, self.scorer.probes.shape[1]), self.bona_fide.calibrations
-        for fmr in calibrations[0].thresholds:
-            limits = {one.system: one.thresholds[fmr].value for one in calibrations}
-            for medium, bounds in block.bounds.items():
-                left_out = {
-                    calibration.system for calibration in calibrations if not calibration.recognises(fmr, medium)
-                }
-                if block.morphs:
-                    for name, outcome in outcomes(block.morphs[medium], probes, limits, left_out).items():
-                        yield name._replace(fmr=fmr, medium=medium), outcome
-                for name, outcome in outcomes(bounds, probes, limits, left_out).items():
-                    if name.metric not in ("ftar", "gmap"):
-                        yield name._replace(fmr=fmr, medium=medium).bound(), outcome
+        figures = _with_bona_fide_figures(self._rates.figures(), self._bona_fide.figures)
+        attacks = self._attacks()
+        if run:
+            figures = {Figure("face_found"): self._face_found()} | figures
+        subgroup_figures = {}
+        for subgroup in sorted(self._subgroup_rates):
+            morph_figures = self._subgroup_rates[subgroup].figures()
+            bona_fide_figures = self._bona_fide.subgroup_figures.get(subgroup, {})
+            subgroup_figures[subgroup] = _with_bona_fide_figures(morph_figures, bona_fide_figures)
 
-    def _margins(self, scores: np.ndarray) -> np.ndarray:
-        """How far above the thresholds of the galleries' judges morphs are, in spreads of impostor scores."""
-        margins = ((scores - self.limits) / self.spreads)[:, self.gallery_judges].sum(1)
-        return np.where(np.isnan(margins), -np.inf, margins)
-
-    def group(self) -> Group:
-        run, pair_set = self.finished.run if self.finished else None, self.scorer.pair_set
-        figures, (_, _, probed, morph, bound) = self._figures(None), self.sample.columns
-        judges = sweep_judges(self.scorer.workspace.root, run.training) if run else []
-        attacks = [
-            Attack(
-                calibration=self.bona_fide.calibrations[column],
-                white_box=bool(self.white_box[column]),
-                chose_pairs=system.is_among(pair_set.chosen_by),
-                judged_sweep=system.is_among(judges),
-                scores=morph[probed, column],
-                bound_scores=bound[probed, column],
-            )
-            for column, system in enumerate(self.systems)
-            if figures
-        ]
-        if run and not self.detections.count:
-            raise UserError(f'--detect-every leaves no morph of "{pair_set.name}" to look at; lower it')
-        return Group(
+        return MorphGroup(
             run=run.name if run else None,
             method=run.method if run else None,
             pair_set=pair_set.name,
             collection=pair_set.collection,
-            unseen=self.unseen,
+            is_unseen=self._is_unseen,
             count=self.count,
-            failures=self.finished.failures if self.finished else 0,
-            unscored=self.count - self.rates[None].trials.count,
-            probes=self.scorer.probes.shape[1],
+            scored_count=self._rates.morph_count,
+            failure_count=finished.failures if finished else 0,
+            probes_per_subject=self._scorer.probes_per_subject,
             attacks=attacks,
-            figures=({Figure("face_found"): self.detections.shares()[0]} if run else {}) | figures,
-            subgroups={key: self._figures(key) for key in sorted(filter(None, self.rates))},
-            gmaps=self.rates[None].gmaps(),
-            galleries=self._galleries() if run else {},
+            figures=figures,
+            subgroup_figures=subgroup_figures,
+            resampled_gmaps=self._rates.resampled_gmaps(),
+            galleries=self._sampler.galleries(finished) if finished else {},
             settings=run.described() if run else {},
         )
 
-    def _figures(self, subgroup: Subgroup | None) -> dict[Figure, Estimate]:
-        found = self.rates[subgroup].figures()
-        own = self.bona_fide.figures.get(subgroup, {}) if found else {}
-        for name, fnmr in own.items():
-            if name.metric == "fnmr" and (mmpmr := found.get(name._replace(metric="mmpmr_minmax"))):
-                found[name._replace(metric="rmmr")] = mmpmr.plus(fnmr)
-        return own | found
+    def _add_to_rates(self, block: ScoreBlock, subjects: np.ndarray, is_scored: np.ndarray) -> None:
+        block_outcomes = self._outcomes(block)
+        self._rates.add(block_outcomes, subjects, is_scored)
+        for attribute, face_values in self._bona_fide.attributes.items():
+            pair_values = _pair_values(face_values[block.pairs])
+            for value in np.unique(pair_values[is_scored]).tolist():
+                is_in_subgroup = is_scored & (pair_values == value)
+                self._subgroup_rates[Subgroup(attribute, value)].add(block_outcomes, subjects, is_in_subgroup)
 
-    def _galleries(self) -> dict[str, list[Example]]:
-        where, _, probed, morph, _ = self.sample.columns
-        stored = where[:, 1] >= 0
-        rows = np.flatnonzero(probed & stored)
-        if not (rows.size and self.gallery_judges.any()):
-            return {"A random sample": [self._example(self.sample, row) for row in np.flatnonzero(stored)[:EXAMPLES]]}
-        typical = rows[self._margins(morph[rows]).argsort()][max(0, (len(rows) - EXAMPLES) // 2) :][:EXAMPLES]
-        return {
-            "Typical": [self._example(self.sample, row) for row in typical],
-            "Weakest": [self._example(self.weakest, row) for row in range(len(self.weakest.keys))],
-        }
+    def _outcomes(self, block: ScoreBlock) -> dict[Figure, np.ndarray]:
+        """Each pair's contribution to every figure and its bound, at every FMR and in every medium."""
+        calibrations = self._bona_fide.calibrations
+        probe_counts = np.full(block.pairs.shape, self._scorer.probes_per_subject)
+        by_figure = {}
+        for fmr in calibrations[0].thresholds:
+            thresholds = {calibration.system: calibration.thresholds[fmr].value for calibration in calibrations}
+            for medium in block.bound_scores:
+                left_out = {
+                    calibration.system for calibration in calibrations if not calibration.recognises(fmr, medium)
+                }
+                if block.morph_scores:
+                    morph_outcomes = outcomes(block.morph_scores[medium], probe_counts, thresholds, left_out)
+                    for figure, values in morph_outcomes.items():
+                        by_figure[figure._replace(fmr=fmr, medium=medium)] = values
+                bound_outcomes = outcomes(block.bound_scores[medium], probe_counts, thresholds, left_out)
+                for figure, values in bound_outcomes.items():
+                    if figure.metric not in _METRICS_WITHOUT_BOUND:
+                        by_figure[figure._replace(fmr=fmr, medium=medium).bound()] = values
+        return by_figure
 
-    def _example(self, kept: Lowest, row: int) -> Example:
-        assert self.finished
-        (shard, place), pair, probed, scores, _ = (column[row] for column in kept.columns)
-        workspace, run, (a, b) = self.scorer.workspace, self.finished.run, (self.bona_fide.faces[i] for i in pair)
-        stored = read_range(workspace.part("morphs", self.finished.shards[shard].name), ["image"], place, place + 1)
-        (morph,) = cut(png.decode([stored[0][0].as_py()]), MASTER, MASTER, min(run.size, SHOWN_SIDE))
-        left, right = cut(png.decode(workspace.images([a, b])), MASTER, View(*run.view), SHOWN_SIDE)
-        images = png.preview(left), png.preview(morph, png.MORPH_NOTICE), png.preview(right)
-        accepting = np.flatnonzero(matches(scores, self.limits) & self.recognising)
-        accepted_by = [self.systems[column].name for column in accepting]
-        return Example((a.subject, b.subject), images, accepted_by if probed and self.recognising.any() else None)
+    def _attacks(self) -> list[Attack]:
+        """An attack on each system, or none if no pair was scored."""
+        judges = sweep_judges(self._scorer.workspace.root, self._finished.run.training) if self._finished else []
+        if not self._rates.morph_count:
+            return []
+        sample = self._sampler.random_sample()
+        return [
+            Attack(
+                calibration=self._bona_fide.calibrations[column],
+                is_white_box=bool(self._is_white_box[column]),
+                chose_pairs=system.is_among(self._scorer.pair_set.chosen_by),
+                judged_sweep=system.is_among(judges),
+                morph_scores=sample.morph_scores[sample.has_probes, column],
+                bound_scores=sample.bound_scores[sample.has_probes, column],
+            )
+            for column, system in enumerate(self._bona_fide.systems)
+        ]
+
+    def _face_found(self) -> Estimate:
+        if not self._face_detections.trial_count:
+            pair_set = self._scorer.pair_set.name
+            raise UserError(f'--detect-every leaves no morph of "{pair_set}" to look for a face in; lower it')
+        (face_found,) = self._face_detections.means()
+        return face_found
+
+
+def _pair_values(subject_values: np.ndarray) -> np.ndarray:
+    """The value of an attribute under which each pair is counted, given its two subjects' values (pairs, 2)."""
+    first, second = subject_values.T
+    shared_values = np.where(first == second, first, "(mixed)")
+    return np.where((first == "") | (second == ""), "(not given)", shared_values)
+
+
+def _with_bona_fide_figures(
+    morph_figures: Mapping[Figure, Estimate], bona_fide_figures: Mapping[Figure, Estimate]
+) -> dict[Figure, Estimate]:
+    """The thresholds and FNMRs, the morphs' figures, and the RMMRs, which need both. It is empty with no morphs."""
+    if not morph_figures:
+        return {}
+    figures = {**bona_fide_figures, **morph_figures}
+    for figure, estimate in bona_fide_figures.items():
+        minmax_figure = figure._replace(metric="mmpmr_minmax")
+        if figure.metric == "fnmr" and minmax_figure in morph_figures:
+            figures[figure._replace(metric="rmmr")] = morph_figures[minmax_figure].plus(estimate)
+    return figures

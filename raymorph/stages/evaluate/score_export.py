@@ -1,9 +1,13 @@
-"""An evaluation's scores as the MAP tool reads them, with genuine scores as dasec/mvr does."""
+"""Writing out every score for `evaluate --scores`.
+
+Morph scores and thresholds are in the format of the MAP tool, and genuine scores in that of dasec/mvr.
+"""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple, TextIO
 from urllib.parse import quote
 
 import numpy as np
@@ -11,7 +15,7 @@ import numpy as np
 from raymorph.errors import UserError
 from raymorph.metrics.results import Calibration
 from raymorph.stages.evaluate.calibration import BonaFide
-from raymorph.stages.evaluate.scoring import Block, Scorer
+from raymorph.stages.evaluate.scoring import ScoreBlock, Scorer
 from raymorph.storage import files
 from raymorph.storage.hashing import digest, slug
 from raymorph.storage.paths import Location, StoragePath, list_files, to_path
@@ -30,17 +34,19 @@ class ScoreFolder:
 
     def __init__(self, location: Location, workspace: Workspace) -> None:
         self.root = to_path(location)
-        self.owner = digest(str(workspace.root))
+        self.workspace_id = digest(str(workspace.root))
         self.listed: list[str] = []
 
     def earlier_files(self) -> set[str]:
         """The files that the workspace's last evaluation listed. A folder with any other file is refused."""
-        listing = files.read_json(self.root / LISTING) if (self.root / LISTING).is_file() else {}
-        earlier = set(listing.get("files", ())) if listing.get("workspace") == self.owner else set()
+        listing_file = self.root / LISTING
+        listing = files.read_json(listing_file) if listing_file.is_file() else {}
+        earlier = set(listing.get("files", ())) if listing.get("workspace") == self.workspace_id else set()
         present = [self.root.name] if self.root.is_file() else list_files(self.root, deep=True)
-        if others := [name for name in present if name not in earlier]:
+        foreign = [name for name in present if name not in earlier]
+        if foreign:
             raise UserError(
-                f"{self.root} is in use: {others[0]} is no score file of this workspace; "
+                f"{self.root} is in use: {foreign[0]} is not a score file of this workspace; "
                 "name a new or empty folder for --scores"
             )
         return earlier
@@ -54,18 +60,18 @@ class ScoreFolder:
             if isinstance(self.root, Path):
                 _remove_empty_folders(self.root, earlier)
 
-    def new_file(self, name: str) -> StoragePath:
-        """Lists a file that is about to be written, and returns its path. The earlier scores go before the first."""
+    def add_file(self, name: str) -> StoragePath:
+        """Lists a file that is about to be written, and returns its path. The first call deletes the earlier scores."""
         if not self.listed:
             self.clear()
         self.listed.append(name)
-        files.replace(self.root / LISTING, files.json_bytes({"workspace": self.owner, "files": self.listed}))
+        files.replace(self.root / LISTING, files.json_bytes({"workspace": self.workspace_id, "files": self.listed}))
         return self.root / name
 
 
 @contextmanager
 def open_score_folder(location: Location | None, workspace: Workspace) -> Iterator[ScoreFolder | None]:
-    """Checks the folder at once, and keeps other evaluations out of it. Gives None if no scores are wanted."""
+    """Checks the folder at once, and keeps other evaluations out of it. Yields None if there is no `location`."""
     if not location:
         yield None
         return
@@ -87,56 +93,88 @@ def _remove_empty_folders(root: Path, file_names: set[str]) -> None:
                 folder.rmdir()
 
 
+class _MorphScoreFile(NamedTuple):
+    """The open file of one system's morph scores in one medium."""
+
+    medium: str
+    system_index: int
+    stream: TextIO
+
+
+class ScoreWriter:
+    """Writes one run's scores, in each system's own unit and with every digit."""
+
+    def __init__(self, scorer: Scorer, morph_files: list[_MorphScoreFile]) -> None:
+        self._calibrations = scorer.bona_fide.calibrations
+        self._probes_per_subject = scorer.probes_per_subject
+        self._subject_names = _subject_names(scorer.bona_fide)
+        self._morph_files = morph_files
+
+    def write(self, block: ScoreBlock) -> None:
+        """Writes a line for each scored morph and subject: the morph's id, the subject, and a score for each probe."""
+        rows = np.flatnonzero(block.has_probes)
+        line_starts = []
+        for row in rows:
+            for subject in self._subject_names[block.pairs[row]]:
+                line_starts.append(f"{block.morph_ids[row]}\t{subject}")
+        for file in self._morph_files:
+            sign = self._calibrations[file.system_index].sign
+            scores = sign * block.morph_scores[file.medium][rows, file.system_index]
+            scores_by_line = scores.reshape(-1, self._probes_per_subject).tolist()
+            for line_start, probe_scores in zip(line_starts, scores_by_line, strict=True):
+                file.stream.write("\t".join([line_start, *map(str, probe_scores)]) + "\r\n")
+
+
 @contextmanager
-def score_files(folder: ScoreFolder, scorer: Scorer, finished: FinishedRun) -> Iterator[Callable[[Block], None]]:
-    """Gives a function that writes a block of a run's scores, in each system's own unit and with every digit."""
+def open_score_writer(folder: ScoreFolder, scorer: Scorer, finished: FinishedRun) -> Iterator[ScoreWriter]:
+    """Writes a run's thresholds and genuine scores, and opens the files for its morph scores.
+
+    Each medium gets a folder, PAIR_SET/RUN/MEDIUM.
+    """
     bona_fide = scorer.bona_fide
-    subjects = np.array([quote(face.subject) for face in bona_fide.faces])
     with ExitStack() as stack:
-        outputs = []
-        for medium in bona_fide.readings:
-            prefix = f"{slug(finished.pair_set.name)}/{finished.run.name}/{medium}"
-            for name, data in _threshold_files(bona_fide.calibrations).items():
-                files.replace(folder.new_file(f"{prefix}/{name}"), data)
-            for column, calibration in enumerate(bona_fide.calibrations):
-                stem = f"{prefix}/{_stem(calibration)}"
-                sign = -1 if calibration.is_distance else 1
-                genuine = _genuine_file(bona_fide, subjects, sign * calibration.genuine[medium])
-                files.replace(folder.new_file(f"{stem}_bonafide.csv"), genuine)
-                file = stack.enter_context(files.writing(folder.new_file(f"{stem}.txt")))
-                outputs.append((medium, column, sign, file))
-
-        def write(block: Block) -> None:
-            rows = np.flatnonzero(block.probed)
-            starts = [f"{block.ids[row]}\t{subject}" for row in rows for subject in subjects[block.pairs[row]]]
-            for medium, column, sign, file in outputs:
-                scores = (sign * block.morphs[medium][rows, column]).reshape(-1, scorer.probes.shape[1]).tolist()
-                for start, probe_scores in zip(starts, scores, strict=True):
-                    file.write("\t".join([start, *map(str, probe_scores)]) + "\r\n")
-
-        yield write
+        morph_files = []
+        for medium in bona_fide.morph_specs:
+            subfolder = f"{slug(finished.pair_set.name)}/{finished.run.name}/{medium}"
+            for name, contents in _threshold_files(bona_fide.calibrations).items():
+                files.replace(folder.add_file(f"{subfolder}/{name}"), contents)
+            for system_index, calibration in enumerate(bona_fide.calibrations):
+                stem = f"{subfolder}/{_file_stem(calibration.system)}"
+                genuine_scores = calibration.sign * calibration.genuine_scores[medium]
+                files.replace(folder.add_file(f"{stem}_bonafide.csv"), _genuine_file(bona_fide, genuine_scores))
+                stream = stack.enter_context(files.writing(folder.add_file(f"{stem}.txt")))
+                morph_files.append(_MorphScoreFile(medium, system_index, stream))
+        yield ScoreWriter(scorer, morph_files)
 
 
-def _stem(calibration: Calibration) -> str:
-    return re.sub(r"[^\w.-]", "_", calibration.system)
+def _subject_names(bona_fide: BonaFide) -> np.ndarray:
+    """The subject of each face, percent-encoded so that no name holds a separator."""
+    return np.array([quote(face.subject) for face in bona_fide.faces])
 
 
-def _genuine_file(bona_fide: BonaFide, subjects: np.ndarray, scores: np.ndarray) -> bytes:
+def _file_stem(system: str) -> str:
+    return re.sub(r"[^\w.-]", "_", system)
+
+
+def _genuine_file(bona_fide: BonaFide, scores: np.ndarray) -> bytes:
+    """A line for each genuine comparison: the source's subject and face id, the probe's, and the score."""
+    subjects = _subject_names(bona_fide)
     faces = bona_fide.faces
     lines = (
-        f"{subjects[a]};{faces[a].face_id};{subjects[b]};{faces[b].face_id};{score}\n"
-        for (a, b), score in zip(bona_fide.genuine.tolist(), scores.tolist(), strict=True)
+        f"{subjects[source]};{faces[source].face_id};{subjects[probe]};{faces[probe].face_id};{score}\n"
+        for (source, probe), score in zip(bona_fide.genuine_pairs.tolist(), scores.tolist(), strict=True)
     )
     return "".join(lines).encode()
 
 
 def _threshold_files(calibrations: list[Calibration]) -> dict[str, bytes]:
-    """The MAP tool's thresholds file for each FMR, by its name."""
+    """The MAP tool's thresholds file for each FMR, by its name. That of the first FMR has the tool's default name."""
     contents = {}
-    for number, fmr in enumerate(calibrations[0].thresholds):
-        limits = {
-            _stem(calibration): [calibration.own_threshold(fmr).value, not calibration.is_distance]
-            for calibration in calibrations
-        }
-        contents[f"FRS_Info_{fmr:g}.json" if number else "FRS_Info.json"] = files.json_bytes(limits)
+    for fmr in calibrations[0].thresholds:
+        thresholds = {}
+        for calibration in calibrations:
+            is_similarity = not calibration.is_distance
+            thresholds[_file_stem(calibration.system)] = [calibration.native_threshold(fmr).value, is_similarity]
+        name = "FRS_Info.json" if fmr == calibrations[0].first_fmr else f"FRS_Info_{fmr:g}.json"
+        contents[name] = files.json_bytes(thresholds)
     return contents

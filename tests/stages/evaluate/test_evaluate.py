@@ -27,20 +27,26 @@ from tests.tiny import ONE, TINY, give_up, table
 @pytest.fixture(scope="module")
 def distances(finished):
     """dlib's distances, worked out afresh from the stored pictures."""
-    dlib, faces = find_system("dlib").load(), Workspace.open(finished).faces()
-    own = {row["face_id"]: dlib(png.decode([row["image"]]), MASTER)[0].numpy() for row in table(finished, "faces")}
-    probe = {
-        face.face_id: own[faces[place].face_id] for face, place in zip(faces, probes(faces, 0, 1)[:, 0], strict=True)
-    }
-    found = {"genuine": [], "impostor": [], "morph": [], "worst case": []}
+    dlib = find_system("dlib").load()
+    faces = Workspace.open(finished).faces()
+    embeddings = {}
+    for row in table(finished, "faces"):
+        embeddings[row["face_id"]] = dlib(png.decode([row["image"]]), MASTER)[0].numpy()
+    first_probes = {}
+    for face, probe_index in zip(faces, probes(faces, 0, 1)[:, 0], strict=True):
+        first_probes[face.face_id] = embeddings[faces[probe_index].face_id]
+
+    by_kind = {"genuine": [], "impostor": [], "morph": [], "worst case": []}
     for a, b in itertools.combinations(faces, 2):
-        found["genuine" if a.subject == b.subject else "impostor"].append(math.dist(own[a.face_id], own[b.face_id]))
+        kind = "genuine" if a.subject == b.subject else "impostor"
+        by_kind[kind].append(math.dist(embeddings[a.face_id], embeddings[b.face_id]))
     for row in table(finished, "morphs"):
         a, b = row["face_a"], row["face_b"]
-        attempts = {"morph": dlib(png.decode([row["image"]]), TIGHT)[0], "worst case": (own[a] + own[b]) / 2}
-        for kind, embedding in attempts.items():
-            found[kind].append(max(math.dist(embedding, probe[a]), math.dist(embedding, probe[b])))
-    return {kind: np.sort(values) for kind, values in found.items()}
+        morph = dlib(png.decode([row["image"]]), TIGHT)[0]
+        worst_case = (embeddings[a] + embeddings[b]) / 2
+        for kind, embedding in {"morph": morph, "worst case": worst_case}.items():
+            by_kind[kind].append(max(math.dist(embedding, first_probes[a]), math.dist(embedding, first_probes[b])))
+    return {kind: np.sort(values) for kind, values in by_kind.items()}
 
 
 def metrics(workspace):
@@ -48,7 +54,8 @@ def metrics(workspace):
 
 
 def test_the_metrics_equal_a_plain_recount(finished, distances):
-    rows, limit = metrics(finished), distances["impostor"][1]  # ⌈0.001 × 1056⌉ = 2
+    rows = metrics(finished)
+    limit = distances["impostor"][1]  # ⌈0.001 × 1056⌉ = 2
     assert (rows["threshold"]["value"], rows["threshold"]["n"]) == (pytest.approx(limit, abs=1e-4), 1056)
     assert (rows["fnmr"]["value"], rows["fnmr"]["n"]) == (np.mean(distances["genuine"] >= limit), 72)
     assert (rows["mmpmr"]["value"], rows["mmpmr"]["n"]) == (np.mean(distances["morph"] < limit), 15)
@@ -81,12 +88,16 @@ def test_media_and_deployment_apply_to_morphs_and_sources_and_the_exported_score
     assert "simulated print-scan" in (workspace / "report.html").read_text()
     for run, medium in {(row["run"], row["medium"]) for row in rows if row["run"]}:
         folder = tmp_path / "scores/similar" / run / medium
-        found = score(folder, folder / "FRS_Info_0.01.json")
-        own = [row for row in rows if (row["run"], row["medium"], row["fmr"]) == (run, medium, 0.01)]
-        assert found.map == [[row["value"]] for row in own if row["metric"] == "map"]
-        theirs = {name: one["value"] for name, one in found.systems["dlib"].items() if isinstance(one, dict)}
-        assert theirs == pytest.approx({r["metric"]: r["value"] for r in own if r["system"] and r["metric"] in theirs})
-        assert (len(theirs), found.resampled) == (8, "subjects")
+        rescored = score(folder, folder / "FRS_Info_0.01.json")
+        run_rows = [row for row in rows if (row["run"], row["medium"], row["fmr"]) == (run, medium, 0.01)]
+        assert rescored.map == [[row["value"]] for row in run_rows if row["metric"] == "map"]
+        rescored_values = {
+            name: entry["value"] for name, entry in rescored.systems["dlib"].items() if isinstance(entry, dict)
+        }
+        assert rescored_values == pytest.approx(
+            {r["metric"]: r["value"] for r in run_rows if r["system"] and r["metric"] in rescored_values}
+        )
+        assert (len(rescored_values), rescored.resampled) == (8, "subjects")
 
 
 def test_the_bound_needs_no_morphs_and_its_sources_go_through_the_medium(workspace, finished):
@@ -123,12 +134,12 @@ def test_results_are_broken_down_and_pairs_restricted_by_an_attribute(workspace,
     pairs(workspace, replace(TINY.pairs, attributes=info, same=("team",)))
     pairs(workspace, replace(TINY.pairs, choose="random", count=99, attributes=info, where=("team=b",)))
     team = {face["face_id"]: teams.get(face["subject"]) for face in table(workspace, "faces")}
-    made = Counter(
+    pair_counts = Counter(
         (p["pair_set"], team[p["face_a"]], team[p["face_b"]])
         for p in table(workspace, "pairs")
         if p["pair_set"] != "similar"
     )
-    assert made == {
+    assert pair_counts == {
         ("similar-same-team", "a", "a"): 3,
         ("similar-same-team", "b", "b"): 1,
         ("random-team=b", "b", "b"): 16,

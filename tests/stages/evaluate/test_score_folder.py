@@ -18,7 +18,7 @@ KILLED_WHILE_SCORING = """
 import os, sys
 from raymorph.cli import main
 from raymorph.stages.evaluate.scoring import Scorer
-Scorer.blocks = lambda *_: os._exit(9)
+Scorer.morph_blocks = lambda *_: os._exit(9)
 main(sys.argv[1:])
 """
 
@@ -41,7 +41,7 @@ def test_after_a_kill_the_scores_are_written_anew_and_no_stale_file_stays(worksp
 def write_scores(location, workspace, *file_names):
     with open_score_folder(location, workspace) as folder:
         for name in file_names:
-            files.replace(folder.new_file(name), b"scores")
+            files.replace(folder.add_file(name), b"scores")
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def test_scores_on_s3_are_replaced_too(s3, owner):
 def test_other_files_and_another_workspaces_scores_are_refused_and_kept(tmp_path, owner):
     scores = tmp_path / "scores"
     write_scores(scores, owner, "run/dlib.txt")
-    with pytest.raises(UserError, match=r"run/dlib\.txt is no score file of this workspace"):
+    with pytest.raises(UserError, match=r"run/dlib\.txt is not a score file of this workspace"):
         write_scores(scores, Workspace.create(tmp_path / "other", "demo"), "run/dlib.txt")
     (scores / "run/mine.txt").write_text("my own system")
     with pytest.raises(UserError, match=r"scores is in use: run/mine\.txt"):

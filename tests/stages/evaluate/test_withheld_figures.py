@@ -38,7 +38,8 @@ def report_table(workspace, name):
 
 def test_it_gives_no_headline_figure_and_has_no_part_in_those_of_all_systems(embedded, capsys):
     evaluate(embedded, BOTH)
-    printed, report = capsys.readouterr().err, (embedded / "report.html").read_text()
+    printed = capsys.readouterr().err
+    report = (embedded / "report.html").read_text()
     assert "toy withheld (high FNMR), dlib (white box, chose the pairs) 100.0% against" in printed
     for text in (printed, report):
         assert re.search("toy does not recognise its own people .* rejects 72 of 72 .* threshold that you gave", text)
@@ -74,9 +75,9 @@ def test_with_no_sound_system_there_is_no_figure_of_all_systems(embedded):
 def test_each_medium_is_judged_by_itself(embedded, monkeypatch, capsys):
     face_embeddings = calibration.face_embeddings
 
-    def with_jpeg_unrecognisable(workspace, faces, readings, settings):
-        embeddings = face_embeddings(workspace, faces, readings, settings)
-        return [rows + 9 * (reading.medium == "jpeg") for reading, rows in zip(readings, embeddings, strict=True)]
+    def with_jpeg_unrecognisable(workspace, faces, specs, settings):
+        embeddings = face_embeddings(workspace, faces, specs, settings)
+        return [rows + 9 * (spec.medium == "jpeg") for spec, rows in zip(specs, embeddings, strict=True)]
 
     monkeypatch.setattr(calibration, "face_embeddings", with_jpeg_unrecognisable)
     evaluate(embedded, replace(BOTH, systems=("dlib",), thresholds=()))

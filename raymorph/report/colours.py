@@ -1,0 +1,11 @@
+"""The colours of the plots. The hues are Okabe and Ito's, which colour-blind readers can tell apart."""
+
+BLUE = "#0072b2"
+VERMILION = "#d55e00"
+GREEN = "#009e73"
+PURPLE = "#cc79a7"
+ORANGE = "#e69f00"
+SKY_BLUE = "#56b4e9"
+BLACK = "#1b1f24"
+GREY = "#8a8f98"
+LIGHT_GREY = "#e4e7eb"
