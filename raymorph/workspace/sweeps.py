@@ -1,4 +1,7 @@
-"""A sweep's trials, one small file each. They are all that a sweep needs to resume, its early stopping included."""
+"""A sweep's stored files: its trials, and which models have their γ from it.
+
+Each trial is one small file. Those are all that a sweep needs to resume, its early stopping included.
+"""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -14,50 +17,67 @@ from raymorph.validation import read_yaml
 from raymorph.workspace.records import REPAIR, read_record
 from raymorph.workspace.tables import TRIALS, parquet_bytes
 
+SWEEP_FILE = "sweep.json"
+"""The record of what a sweep began with."""
+BEST_FILE = "best.yaml"
+"""The winner's γ, as settings that `train` takes."""
+FEWEST_RIVALS = 2
+"""A trial is only stopped early once this many others have reached its rung."""
+
 Purpose = Literal["search", "winner", "ones"]
-"""The last two are the comparison on fresh seeds."""
-ENOUGH_RIVALS = 2
+"""Why a trial is run: to search, or to compare the winner's γ with γ = 1 on a fresh seed."""
 
 
 @dataclass
 class Trial:
+    """One fine-tuning with one γ. Its fields are the keys of its JSON file."""
+
     gamma: dict[str, float]
     seed: int
     purpose: Purpose
     began: float
+    """The time at which it began, in seconds since the epoch."""
     status: Literal["running", "stopped", "diverged", "finished"] = "running"
     reports: list[dict[str, float]] = field(default_factory=list)
-    """The step, the objective and its two factors, at each rung reached."""
+    """The step, the objective and its two factors, at each rung (a step at which trials are judged) reached."""
 
     @property
     def name(self) -> str:
+        """A hash that is the same whenever this trial is proposed."""
         return digest(self.gamma, self.seed, self.purpose)[:10]
 
     @property
     def objective(self) -> float:
+        """The latest objective. It is 0 if the trial diverged or has not been judged yet."""
         return self.reports[-1]["objective"] if self.reports and self.status != "diverged" else 0.0
 
-    def store(self, sweep: StoragePath) -> None:
-        replace(sweep / "trials" / f"{self.name}.json", json_bytes(asdict(self)))
+    def store(self, sweep_folder: StoragePath) -> None:
+        """Writes the trial's file, in place of any earlier state."""
+        replace(sweep_folder / "trials" / f"{self.name}.json", json_bytes(asdict(self)))
 
     def is_behind(self, trials: Sequence["Trial"]) -> bool:
-        """Asynchronous successive halving: below the median of the others that reached its latest rung."""
+        """Whether it is below the median of the other search trials at its latest rung, and should be stopped.
+
+        This is asynchronous successive halving.
+        """
         rung = len(self.reports) - 1
         others = (other for other in trials if other.purpose == "search" and other.name != self.name)
         rivals = [other.reports[rung]["objective"] for other in others if len(other.reports) > rung]
-        return len(rivals) >= ENOUGH_RIVALS and self.objective < statistics.median(rivals)
+        return len(rivals) >= FEWEST_RIVALS and self.objective < statistics.median(rivals)
 
 
-def stored_trials(sweep: StoragePath) -> list[Trial]:
-    files = (sweep / "trials" / name for name in list_files(sweep / "trials") if name.endswith(".json"))
-    return sorted(map_in_threads(_read_trial, files), key=lambda trial: trial.began)
+def stored_trials(sweep_folder: StoragePath) -> list[Trial]:
+    """A sweep's trials, in the order in which they began."""
+    folder = sweep_folder / "trials"
+    paths = (folder / name for name in list_files(folder) if name.endswith(".json"))
+    return sorted(map_in_threads(_read_trial, paths), key=lambda trial: trial.began)
 
 
 def _read_trial(path: StoragePath) -> Trial:
     try:
         return Trial(**read_record(path))
     except TypeError:
-        raise Damaged(f"{path} is no trial; {REPAIR}") from None
+        raise Damaged(f"{path} is not the record of a trial; {REPAIR}") from None
 
 
 def sweep_judges(root: StoragePath, training: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -70,30 +90,32 @@ def sweep_judges(root: StoragePath, training: Mapping[str, Any]) -> list[dict[st
         return []
     judges = []
     for name in list_files(root / "sweeps", deep=True):
-        if name.partition("/")[2] != "sweep.json":
+        sweep_name, _, file_name = name.partition("/")
+        if file_name != SWEEP_FILE:
             continue
-        path = root / "sweeps" / name
+        sweep_folder = root / "sweeps" / sweep_name
         try:
-            record = read_record(path)
-            if _as_printed(gamma) in _chosen_gammas(path.parent, record["settings"]["train"]["gamma"]):
+            record = read_record(sweep_folder / SWEEP_FILE)
+            starting_gamma = record["settings"]["train"]["gamma"]
+            if _as_printed(gamma) in _chosen_gammas(sweep_folder, starting_gamma):
                 judges.append(record["judge"])
         except (KeyError, TypeError, ValueError):
-            raise Damaged(f"{path.parent} has a damaged sweep.json or best.yaml; {REPAIR}") from None
+            raise Damaged(f"{sweep_folder} has a damaged {SWEEP_FILE} or {BEST_FILE}; {REPAIR}") from None
     return judges
 
 
-def _chosen_gammas(sweep: StoragePath, starting_gamma: Mapping[str, float]) -> set[tuple[str, ...]]:
+def _chosen_gammas(sweep_folder: StoragePath, starting_gamma: Mapping[str, float]) -> set[tuple[str, ...]]:
     """The γ that a user can have taken from a sweep: any that its search proposed, and any that won.
 
     More trials can change the winner, so `best.yaml` alone would not do. The two γ that every search starts with
     are known without it, and count only if they won.
     """
-    trials = stored_trials(sweep)
+    trials = stored_trials(sweep_folder)
     starting = {_as_printed(starting_gamma), _as_printed(dict.fromkeys(SWEPT, 1.0))}
     chosen = {_as_printed(trial.gamma) for trial in trials} - starting
     chosen |= {_as_printed(trial.gamma) for trial in trials if trial.purpose == "winner"}
-    if (sweep / "best.yaml").is_file():
-        chosen.add(_as_printed(read_yaml(sweep / "best.yaml")["train"]["gamma"]))
+    if (sweep_folder / BEST_FILE).is_file():
+        chosen.add(_as_printed(read_yaml(sweep_folder / BEST_FILE)["train"]["gamma"]))
     return chosen
 
 
@@ -103,11 +125,15 @@ def _as_printed(gamma: Mapping[str, float]) -> tuple[str, ...]:
 
 
 def trials_table(trials: Sequence[Trial], record: object) -> bytes:
-    rows = (
-        {"trial": trial.name, "purpose": trial.purpose, "status": trial.status, "seed": trial.seed}
-        | {f"gamma_{name}": value for name, value in trial.gamma.items()}
-        | (trial.reports[-1] if trial.reports else {})
-        | {"objective": trial.objective}
-        for trial in trials
-    )
-    return parquet_bytes(TRIALS, rows, record)
+    """A Parquet file with a row for each trial, and the sweep's record in its footer."""
+    return parquet_bytes(TRIALS, map(_trial_row, trials), record)
+
+
+def _trial_row(trial: Trial) -> dict[str, Any]:
+    row: dict[str, Any] = {"trial": trial.name, "purpose": trial.purpose, "status": trial.status, "seed": trial.seed}
+    for name, value in trial.gamma.items():
+        row[f"gamma_{name}"] = value
+    if trial.reports:
+        row |= trial.reports[-1]
+    row["objective"] = trial.objective  # A trial that diverged scores 0, whatever it last reported.
+    return row

@@ -1,13 +1,14 @@
 """One trial of a sweep: fine-tuning the shared checkpoint with its γ, and scoring it at each rung."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from ray import tune
+from torch import Tensor
 
 from raymorph.compute.hardware import best_device
 from raymorph.errors import UserError, explain
@@ -18,7 +19,8 @@ from raymorph.recognition.catalog import InstalledSystem
 from raymorph.stages.cluster.pool import Pool
 from raymorph.stages.cluster.shards import chunks
 from raymorph.stages.embeddings.reading import scorer
-from raymorph.stages.train.worker import TrainingJob, TrainingLoop
+from raymorph.stages.train.job import TrainingJob
+from raymorph.stages.train.worker import TrainingLoop
 from raymorph.storage import png
 from raymorph.storage.paths import StoragePath
 from raymorph.training.trainer import Diverged, Trainer
@@ -27,50 +29,80 @@ from raymorph.views import MASTER, cut
 from raymorph.workspace.models import CHECKPOINT_FILE
 from raymorph.workspace.sweeps import Trial, stored_trials
 
+_JUDGING_BATCH = 16
+
 
 @dataclass(frozen=True)
 class Study:
-    """What all trials share."""
+    """What all trials of a sweep share."""
 
     folder: StoragePath
     job: TrainingJob[Train]
+    """The fine-tuning that each trial runs, with its own γ, seed and folder."""
     judge: InstalledSystem
+    """The FR system that measures the objective."""
     pairs: list[tuple[Face, Face]]
+    """The validation faces whose morphs are judged."""
 
     def rungs(self) -> list[int]:
-        return sorted({max(1, self.job.steps // share) for share in (4, 2, 1)})
+        """The steps at which a trial is judged and may be stopped: a quarter of the way, half of it, and the end."""
+        return sorted({max(1, self.job.steps // divisor) for divisor in (4, 2, 1)})
 
 
 class Judge:
-    """Scores the even blends of encoded validation faces, with no optimisation."""
+    """Measures the objective on morphs that decode the mean of two faces' latents, with no optimisation."""
 
     def __init__(self, study: Study) -> None:
-        self.system, self.detector = scorer(study.judge), HogDetector()
-        places: dict[Face, int] = {}
-        self.pairs = torch.tensor([[places.setdefault(face, len(places)) for face in pair] for pair in study.pairs])
-        self.masters = chunks(study.job.workspace.images(list(places)), 16)
-        self.embeddings = torch.cat([self.system(png.decode(some).to(best_device()), MASTER) for some in self.masters])
+        self.system = scorer(study.judge)
+        self.detector = HogDetector()
+        faces = list(dict.fromkeys(face for pair in study.pairs for face in pair))
+        face_indices = {face: index for index, face in enumerate(faces)}
+        self.pairs = torch.tensor([[face_indices[face_a], face_indices[face_b]] for face_a, face_b in study.pairs])
+        self.png_batches = chunks(study.job.workspace.images(faces), _JUDGING_BATCH)
+        self.source_embeddings = torch.cat([self.system(masters, MASTER) for masters in self._master_batches()])
 
     @torch.no_grad()
-    def __call__(self, trainer: Trainer) -> dict[str, float]:
-        encoder, decoder, size = trainer.networks["encoder"], trainer.networks["decoder"], trainer.settings.size
-        views = (cut(png.decode(some).to(best_device()), MASTER, trainer.view, size) for some in self.masters)
-        latents, distances, confidences = torch.cat([encoder(some) for some in views]), [], []
-        for pairs in self.pairs.split(16):
-            morphs = png.to_bytes(decoder(latents[pairs].mean(1))) / 255
-            distances.append((self.system(morphs, trainer.view)[:, None] - self.embeddings[pairs]).norm(dim=-1).cpu())
+    def measure(self, trainer: Trainer) -> dict[str, float]:
+        """The objective and its two factors, for the trainer's networks as they are now."""
+        encoder = trainer.networks["encoder"]
+        decoder = trainer.networks["decoder"]
+        views = (cut(masters, MASTER, trainer.view, trainer.settings.size) for masters in self._master_batches())
+        latents = torch.cat([encoder(batch) for batch in views])
+
+        distances = []
+        confidences = []
+        for pairs in self.pairs.split(_JUDGING_BATCH):
+            morphs = png.to_bytes(decoder(latents[pairs].mean(1))) / 255  # Rounded to 8 bits, as stored morphs are.
+            morph_embeddings = self.system(morphs, trainer.view)
+            offsets = morph_embeddings[:, None] - self.source_embeddings[pairs]
+            distances.append(offsets.norm(dim=-1).cpu())
             confidences += [self.detector.confidence(png.picture(morph)) for morph in morphs]
         return objective(torch.cat(distances).numpy(), self.system.description.impostor_distance, np.array(confidences))
 
+    def _master_batches(self) -> Iterator[Tensor]:
+        for batch in self.png_batches:
+            yield png.decode(batch).to(best_device())
+
 
 def run_trial(config: dict[str, Any], study: Study, pool: Pool, check: Callable[[], None]) -> None:
+    """Runs one trial in a Ray Tune worker, and reports its objective or the problem that stopped it.
+
+    `config` has the γ that the search proposes. For a trial on a fresh seed, its entry "fixed" has the γ, the seed and
+    the purpose instead. `check` raises if this worker cannot see the workspace.
+    """
     pool.set_up_worker()
     values = config.get("fixed", config)
-    gamma, seed = {name: float(values[name]) for name in SWEPT}, values.get("seed", study.job.settings.seed)
+    new_trial = Trial(
+        gamma={name: float(values[name]) for name in SWEPT},
+        seed=values.get("seed", study.job.settings.seed),
+        purpose=values.get("purpose", "search"),
+        began=time.time(),
+    )
     try:
         check()
-        trial = Trial(gamma, seed, values.get("purpose", "search"), time.time())
-        trial = next((stored for stored in stored_trials(study.folder) if stored.name == trial.name), trial)
+        # An earlier worker may have begun or finished this very trial.
+        trials_by_name = {trial.name: trial for trial in stored_trials(study.folder)}
+        trial = trials_by_name.get(new_trial.name, new_trial)
         if trial.status == "running":
             _fine_tune(trial, study)
         tune.report({"objective": trial.objective, "problem": ""})
@@ -79,14 +111,18 @@ def run_trial(config: dict[str, Any], study: Study, pool: Pool, check: Callable[
 
 
 def _fine_tune(trial: Trial, study: Study) -> None:
+    """Trains from rung to rung until the trial ends, and stores the trial after each."""
     trial.store(study.folder)
-    settings = replace(study.job.settings, gamma=replace(study.job.settings.gamma, **trial.gamma), seed=trial.seed)
+    gamma = replace(study.job.settings.gamma, **trial.gamma)
+    settings = replace(study.job.settings, gamma=gamma, seed=trial.seed)
     folder = study.folder / "trials" / trial.name
-    training, judge = TrainingLoop(replace(study.job, folder=folder, settings=settings)), Judge(study)
-    for step in study.rungs()[len(trial.reports) :]:
+    training = TrainingLoop(replace(study.job, folder=folder, settings=settings))
+    judge = Judge(study)
+    remaining_rungs = study.rungs()[len(trial.reports) :]
+    for step in remaining_rungs:
         try:
             training.run(step, lambda _: None)
-            trial.reports.append({"step": step} | judge(training.trainer))
+            trial.reports.append({"step": step} | judge.measure(training.trainer))
         except Diverged:
             trial.status = "diverged"
         else:

@@ -18,7 +18,8 @@ from raymorph.faces.detection import HogDetector
 from raymorph.metrics.objective import objective
 from raymorph.recognition.catalog import find_system
 from raymorph.settings import Sweep
-from raymorph.stages.sweep import _judge, sweep
+from raymorph.stages.sweep import sweep
+from raymorph.stages.sweep.preparation import choose_judge
 from raymorph.storage import png
 from raymorph.views import MASTER, TIGHT, cut
 from raymorph.workspace.sweeps import Trial, stored_trials
@@ -31,7 +32,8 @@ TRAIN = replace(TINY.train, widths=(32, 16), steps=250, learning_rate=0.005, col
 
 
 def test_the_objective_by_hand():
-    distances, confidences = np.array([[0.2, 0.4], [0.6, 0.1], [0.9, 0.1], [0, 0]]), np.array([1, 0.25, 1, -0.1])
+    distances = np.array([[0.2, 0.4], [0.6, 0.1], [0.9, 0.1], [0, 0]])
+    confidences = np.array([1, 0.25, 1, -0.1])
     expected = {"objective": (0.75 + 0.4375 / 2) / 4, "likeness": (0.75 + 0.4375 + 1) / 4, "faceness": 2.5 / 4}
     assert objective(distances, 0.8, confidences) == pytest.approx(expected)
 
@@ -52,7 +54,8 @@ def test_a_trial_below_the_median_at_its_rung_is_behind():
 
 
 def test_the_judge_is_outside_the_training_loss(real_weights):
-    assert _judge(None, [find_system(name).record() for name in ("dlib", "sface")]).name == "mobilefacenet"
+    loss_systems = [find_system(name).record() for name in ("dlib", "sface")]
+    assert choose_judge(None, loss_systems).name == "mobilefacenet"
 
 
 def test_a_base_that_has_seen_fr_losses_is_refused(workspace):
@@ -61,7 +64,8 @@ def test_a_base_that_has_seen_fr_losses_is_refused(workspace):
 
 
 def test_a_killed_sweep_goes_on_and_leaves_settings_that_train_takes(workspace, tmp_path, capsys):
-    folder, config = workspace / "sweeps/gamma", tmp_path / "sweep.yaml"
+    folder = workspace / "sweeps/gamma"
+    config = tmp_path / "sweep.yaml"
     config.write_text(yaml.safe_dump({"sweep": asdict(SWEEP), "train": asdict(TRAIN)}))
     with subprocess.Popen([sys.executable, "-m", "raymorph", "sweep", workspace, "--config", config]) as process:
         while len(stored_trials(folder)) < 3 and process.poll() is None:
