@@ -6,27 +6,42 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-Function = Callable[..., Tensor]
-"""Of tensors with a row for each sample. No row's result may depend on another."""
+BatchFunction = Callable[..., Tensor]
+"""A function of tensors that have a row for each sample. No row's result may depend on another row."""
 
 
 class CudaGraphed:
-    """The function as recorded for the largest batch so far. Smaller batches are filled up with earlier rows."""
+    """A function that runs as a graph, recorded for the largest batch so far.
 
-    def __init__(self, function: Function) -> None:
-        self.function, self.inputs = function, list[Tensor]()
+    A smaller batch takes the first rows, and the rest keep the values of earlier batches.
+    """
+
+    def __init__(self, function: BatchFunction) -> None:
+        self.function = function
+        self.recorded_inputs: list[Tensor] = []
+        self.replay: Callable[[], Tensor] | None = None
 
     def __call__(self, *inputs: Tensor) -> Tensor:
-        count = len(inputs[0])
-        if not self.inputs or count > len(self.inputs[0]) or _row_shapes(inputs) != _row_shapes(self.inputs):
-            self.inputs, held = [], [own.clone() for own in inputs]
-            self.replay = record(lambda: self.function(*held))
-            self.inputs = held
+        if not self._fits_recording(inputs):
+            self._record(inputs)
         if self.replay is None:
             return self.function(*inputs)
-        for place, own in zip(self.inputs, inputs, strict=True):
-            place[:count] = own
+        count = len(inputs[0])
+        for recorded, new in zip(self.recorded_inputs, inputs, strict=True):
+            recorded[:count] = new
         return self.replay()[:count].clone()
+
+    def _fits_recording(self, inputs: Sequence[Tensor]) -> bool:
+        same_row_shapes = _row_shapes(inputs) == _row_shapes(self.recorded_inputs)
+        return same_row_shapes and len(inputs[0]) <= len(self.recorded_inputs[0])
+
+    def _record(self, inputs: Sequence[Tensor]) -> None:
+        # The old graph's memory is freed first. If recording runs out of memory, the next call records again.
+        self.recorded_inputs = []
+        self.replay = None
+        copies = [tensor.clone() for tensor in inputs]
+        self.replay = record(lambda: self.function(*copies))
+        self.recorded_inputs = copies
 
 
 def _row_shapes(tensors: Sequence[Tensor]) -> list[torch.Size]:
@@ -34,19 +49,22 @@ def _row_shapes(tensors: Sequence[Tensor]) -> list[torch.Size]:
 
 
 def record(work: Callable[[], Tensor]) -> Callable[[], Tensor] | None:
-    """None if it waits for the device, as a user's own network may: no graph can hold that."""
+    """Records the work as a graph, and returns the function that replays it.
+
+    It returns None if the work waits for the device, as a user's own network may. No graph can hold such a wait.
+    """
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         work()  # This chooses kernels and fills caches, which waits for the device.
-        with warnings.catch_warnings(record=True, action="always") as heard:
+        with warnings.catch_warnings(record=True, action="always") as caught_warnings:
             torch.cuda.set_sync_debug_mode("warn")
             try:
                 work()
             finally:
                 torch.cuda.set_sync_debug_mode("default")
     torch.cuda.synchronize()
-    if any("called a synchronizing" in str(warning.message) for warning in heard):
+    if any("called a synchronizing" in str(warning.message) for warning in caught_warnings):
         return None
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=stream):

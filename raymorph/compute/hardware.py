@@ -7,6 +7,10 @@ from contextlib import AbstractContextManager
 
 import torch
 
+# The options of glibc's mallopt, from malloc.h.
+M_TRIM_THRESHOLD = -1
+M_MMAP_MAX = -4
+
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -17,14 +21,14 @@ def device_name(device: torch.device) -> str:
 
 
 def now(device: torch.device) -> float:
-    """Seconds on a clock, once the device has done what it was given."""
+    """The time in seconds, read once the device has finished its work."""
     if device.type == "cuda":
         torch.cuda.synchronize(device)
     return time.perf_counter()
 
 
 def resolve_precision(precision: str, device: torch.device) -> str:
-    """`auto` is bfloat16 where the hardware computes it natively: emulated, it is slower than float32."""
+    """The precision that `auto` stands for: bfloat16 if the hardware has it, as emulating it is slower than float32."""
     if precision != "auto":
         return precision
     if device.type == "cuda":
@@ -40,13 +44,12 @@ def computing_in(dtype: torch.dtype, device: torch.device) -> AbstractContextMan
 
 
 def tune_process() -> None:
-    """Process-wide set-up for raymorph's own compute processes."""
+    """Sets up PyTorch and the memory allocator for a process that only raymorph computes in."""
     # TensorFloat-32 would make a GPU's float32 scores differ from a CPU's in the third digit.
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True  # Few shapes occur, so timing the kernels for each pays.
     if platform.libc_ver()[0] == "glibc":
         # By default glibc hands each large activation back to the kernel, and faults it in again on the next pass.
-        m_trim_threshold, m_mmap_max = -1, -4
         libc = ctypes.CDLL(None)
-        libc.mallopt(m_trim_threshold, 1 << 30)
-        libc.mallopt(m_mmap_max, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, 1 << 30)
+        libc.mallopt(M_MMAP_MAX, 0)

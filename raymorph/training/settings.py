@@ -6,26 +6,29 @@ from raymorph.settings import Resources
 class TrainingSettings(Resources):
     """The settings that the training loop and `Trainer` read.
 
-    Each family's dataclass declares them again, with its own defaults and limits. A snapshot stores them in the
-    family's order, and its checksum names runs.
+    A family's settings are a frozen dataclass that extends this class. It must declare `name`, `size` and `steps`.
+    It declares any of the others again to make them flags, with its own defaults and limits. They are no fields here
+    because a snapshot stores the fields in the family's order, and runs are named after the snapshot's checksum.
     """
 
     name: str
     size: int
-    view: str
-    batch: int
-    optimiser: str
-    learning_rate: float
-    beta1: float
-    decay_share: float
-    balance: bool
-    precision: str
-    checkpoint_every: int
-    seed: int
+    steps: int | None
+    view: str = "wide"
+    batch: int = 16
+    optimiser: str = "adam"
+    learning_rate: float = 1e-3
+    beta1: float = 0.9
+    decay_share: float = 0.0
+    balance: bool = False
+    precision: str = "auto"
+    checkpoint_every: int = 500
+    seed: int = 0
 
     def steps_for(self, photos: int) -> int:
         """The length of the training in steps, if an epoch has this many photos."""
-        raise NotImplementedError
+        assert self.steps is not None, "a family whose steps may be None must override steps_for"
+        return self.steps
 
     def fr_systems(self) -> tuple[str, ...]:
         """The FR systems in the losses, each as NAME or NAME:WEIGHT."""

@@ -52,6 +52,3 @@ class Vqgan(TrainingSettings):
     """The number of steps between checkpoints. Each also saves a grid of sample images."""
     seed: Natural = 0
     """The seed of the first weights and of the batches."""
-
-    def steps_for(self, photos: int) -> int:
-        return self.steps

@@ -14,19 +14,24 @@ from raymorph.errors import UserError, first_line
 
 T = TypeVar("T")
 
-ALONE_AFTER = 2  # deaths, after which an item is worked on by itself
+DEATHS_BEFORE_ISOLATION = 2
+"""After so many workers have died with an item, it is worked on by itself."""
 MOST_DEATHS = 4
-NO_ITEM = -1  # what a worker holds while it loads, reads and writes
+"""After so many, the item has failed."""
+NO_ITEM = -1
+"""What a worker holds while it loads, reads and writes."""
 
 
 class Ledger:
+    """Which items of each shard its worker holds now, and how many workers have died with each."""
+
     def __init__(self, held: dict[int, Sequence[int]]) -> None:
         self.held = held
         self.deaths: dict[int, Counter[int]] = defaultdict(Counter)
 
     def begin(self, shard: int) -> Counter[int]:
-        """How often a worker has died with each of the shard's items."""
-        self.deaths[shard].update(self.held.get(shard, ()))
+        """Notes that a worker starts on the shard. Returns how often a worker has died with each of its items."""
+        self.deaths[shard].update(self.held.get(shard, ()))  # Only a worker that died leaves items held.
         self.held[shard] = [NO_ITEM]
         return self.deaths[shard]
 
@@ -40,56 +45,79 @@ class Ledger:
 
 @dataclass(frozen=True)
 class Attempt:
-    """A worker's line to the ledger for one shard."""
+    """One worker's attempt at one shard."""
 
     deaths: Counter[int]
+    """How many earlier workers have died with each item."""
     hold: Callable[[Sequence[int]], object]
+    """Tells the ledger which items the worker is about to compute."""
 
 
 @dataclass(frozen=True)
 class Failed:
+    """What an item has in place of a result."""
+
     reason: str
 
 
 class Batcher:
-    """It keeps the batch size that memory allows from shard to shard."""
+    """Computes a shard's items in batches. It keeps the batch size that memory allows from shard to shard."""
 
     def __init__(self, size: int) -> None:
         self.size = size
 
     def run(self, count: int, attempt: Attempt, compute: Callable[[list[int]], Sequence[T]]) -> list[T | Failed]:
-        """A result for each of range(count). Faults of storage or set-up are raised, never blamed on an item."""
-        import torch  # The ledger's process has no need of it.
-
+        """A result for each of range(count). Faults of storage or set-up are raised, and never blamed on an item."""
         results: dict[int, T | Failed] = {}
-        alone, together = deque[int](), deque[int]()
+        suspects: deque[int] = deque()  # These are computed one at a time.
+        others: deque[int] = deque()
         for item in sorted(range(count), key=lambda item: -attempt.deaths[item]):
             if attempt.deaths[item] >= MOST_DEATHS:
                 results[item] = Failed(f"its worker died {MOST_DEATHS} times")
+            elif attempt.deaths[item] >= DEATHS_BEFORE_ISOLATION:
+                suspects.append(item)
             else:
-                (alone if attempt.deaths[item] >= ALONE_AFTER else together).append(item)
-        while queue := alone or together:
-            items = [queue.popleft() for _ in range(1 if queue is alone else min(self.size, len(queue)))]
-            attempt.hold(items)
-            try:
-                results |= zip(items, compute(items), strict=True)
-                continue
-            except (UserError, OSError):
-                raise
-            except torch.AcceleratorError:
-                os._exit(1)  # After a CUDA fault every later call in this process would fail as well.
-            except Exception as error:
-                full = isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
-                reason = f"{type(error).__name__}: {first_line(error)}"
-            if full and len(items) == 1:
-                raise UserError("the device's memory is too small for a batch of one; raise --gpus-per-worker")
-            if full:
-                self.size = len(items) // 2
-                together.extendleft(reversed(items))
-                torch.cuda.empty_cache()
-            elif len(items) > 1:
-                alone.extend(items)
+                others.append(item)
+
+        while suspects or others:
+            batch = [suspects.popleft()] if suspects else [others.popleft() for _ in range(min(self.size, len(others)))]
+            attempt.hold(batch)
+            outcome = _try_batch(compute, batch)
+            if isinstance(outcome, _OutOfMemory):
+                self._halve(len(batch))
+                others.extendleft(reversed(batch))
+            elif not isinstance(outcome, Failed):
+                results |= outcome
+            elif len(batch) > 1:
+                suspects.extend(batch)
             else:
-                results[items[0]] = Failed(reason)
+                results[batch[0]] = outcome
         attempt.hold([NO_ITEM])
         return [results[item] for item in range(count)]
+
+    def _halve(self, too_many: int) -> None:
+        import torch
+
+        if too_many == 1:
+            raise UserError("the device's memory is too small for a batch of one; raise --gpus-per-worker")
+        self.size = too_many // 2
+        torch.cuda.empty_cache()
+
+
+class _OutOfMemory:
+    """The outcome of a batch that did not fit. It is not the error itself, which would keep the batch's tensors."""
+
+
+def _try_batch(compute: Callable[[list[int]], Sequence[T]], batch: list[int]) -> dict[int, T] | Failed | _OutOfMemory:
+    import torch  # The ledger's process imports this file, and has no need of torch.
+
+    try:
+        return dict(zip(batch, compute(batch), strict=True))
+    except (UserError, OSError):
+        raise
+    except torch.AcceleratorError:
+        os._exit(1)  # After a CUDA fault, every later call in this process would fail as well.
+    except Exception as error:
+        if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
+            return _OutOfMemory()
+        return Failed(f"{type(error).__name__}: {first_line(error)}")
