@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,6 +28,25 @@ with suppress(ImportError):
 
     hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
     hypothesis.settings.load_profile("seeded")
+
+
+SLOW_FIXTURES = {"ray_cluster", "s3_server", "browser", "real_weights", "frll"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(autouse=True)
+def no_ray_in_the_quick_tier(request, monkeypatch):
+    def refuse(*_, **__):
+        pytest.fail("this test starts Ray, so mark it as slow")
+
+    if "ray" in sys.modules and not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr("ray.init", refuse)
 
 
 def supplied(variable, what):

@@ -2,6 +2,7 @@
 
 Each compares a morph with its faces a and b. `alpha`, a number or (N,), is the weight of a; the paper has only 0.5.
 The constants are those of two public reimplementations, one of them Idiap's: the authors' code is not open.
+Both agree on the weights. The VGG layers, the number of steps and the decay come from only one of them.
 """
 
 import torch

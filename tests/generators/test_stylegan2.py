@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import torch
 
+from raymorph.families.stylegan2 import load_stylegan2
 from raymorph.generators.e4e import Encoder
-from raymorph.generators.published import load_stylegan2
 from raymorph.generators.stylegan2 import Synthesis
 from raymorph.views import MASTER
 

@@ -1,6 +1,7 @@
 """MorCode-plus: both faces are warped to one shape, blended in a VQGAN, and moved a little towards the worst case.
 
 Each choice here serves FR systems that take no part: a change that only the systems in the loss can see is wasted.
+The defaults were tuned with a trained VQGAN on FRLL's validation subjects, judged by dlib, MobileFaceNet and SFace.
 """
 
 import itertools
@@ -73,7 +74,7 @@ class MorCodePlusMorpher(TwoPhase):
         detail = lost_detail(self.generator, images_a, images_b, latents_a, latents_b, mixture)
 
         cross_fade = lerp(images_a, images_b, mixture[..., None, None])
-        start = lerp(latents_a.flatten(1), latents_b.flatten(1), mixture)
+        start = lerp(latents_a.flatten(1), latents_b.flatten(1), mixture)  # Slerp would raise the contrast.
         passes = self.search.morph_passes
         rule = Momentum(self.generator.stride * STEP_LENGTH, passes)
         latents = self.minimise(self._objective(targets, cross_fade, detail), start, rule, passes)
