@@ -16,6 +16,7 @@ T = TypeVar("T")
 PLAIN_NAME = re.compile(r"\w[\w.-]{0,63}")
 CAUSES = {
     "unexpected_keyword_argument": "no such setting",
+    "dataclass_type": 'it must hold lines of the form "name: value"',
     "too_short": "too few values; give at least {min_length}",
     "too_long": "too many values; give at most {max_length}",
 }

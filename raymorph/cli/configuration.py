@@ -3,22 +3,27 @@
 This module imports torch and pyarrow, so the rest of the package imports it late.
 """
 
-from dataclasses import asdict, dataclass, fields, is_dataclass
-from functools import reduce
-from operator import getitem
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from typing import Any, get_type_hints
 
 import yaml
 
 from raymorph.cli.commands import WORKSPACE
-from raymorph.cli.flags import CONFIG, PRESET
+from raymorph.cli.flags import CONFIG, PRESET, Flag
 from raymorph.cli.parsing import CommandLine
 from raymorph.cli.syntax import Syntax
 from raymorph.errors import Damaged, UserError
+from raymorph.morphing.choice import method_names
+from raymorph.morphing.settings import section_name, short_settings
+from raymorph.morphing.short_settings import owners_of, with_short_values
 from raymorph.presets import DEFAULT_PRESET, PRESETS, Preset
+from raymorph.stages.progress import note
 from raymorph.storage.paths import to_path
 from raymorph.validation import check_value, read_yaml, validated
 from raymorph.workspace.workspace import Workspace, default_settings
+
+METHODS_SECTION = "generate"
+"""The section that chooses methods, and holds each method's own settings."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +76,7 @@ def read_defaults(line: CommandLine) -> Defaults:
         preset = preset or DEFAULT_PRESET
         settings = PRESETS[preset]
     if config.sections:
-        settings = validated(Preset, _merge(settings, config.sections), line.values[CONFIG])
+        settings = _with_changes(settings, config.sections, line, line.values[CONFIG])
     return Defaults(preset, settings)
 
 
@@ -88,16 +93,60 @@ def describe_defaults(line: CommandLine, defaults: Defaults) -> str:
 
 def apply_flags(settings: Preset, line: CommandLine) -> Preset:
     """The settings with the value of each flag that was given. A value outside its limits is refused."""
-    values = asdict(settings)
-    given_flags = [flag for flag in line.flags if flag.setting and flag.name in line.values]
-    for flag in sorted(given_flags, key=lambda flag: len(flag.setting)):  # `--pull` before `--wali.pull`.
-        # The stage would prefer a short `pull`, such as the YAML file's, to `--wali.pull`. So the short one gives way.
-        section_name, *nested_names, name = flag.setting
-        if nested_names and name in _short_field_names(getattr(settings, section_name)):
-            _spread_short_value(values[section_name], name)
-        parent = reduce(getitem, flag.setting[:-1], values)
-        parent[name] = check_value(flag.annotation, line.values[flag.name], flag.name)
-    return validated(Preset, values, "settings")
+    changes: dict[str, Any] = {}
+    for flag in _given_flags(line):
+        *parents, name = flag.setting
+        section = changes
+        for parent in parents:
+            section = section.setdefault(parent, {})
+        section[name] = check_value(flag.annotation, line.values[flag.name], flag.name)
+    settings = _with_changes(settings, changes, line, "settings")
+    _note_flags_of_other_methods(settings, line)
+    return settings
+
+
+def _given_flags(line: CommandLine) -> list[Flag]:
+    """The settings' flags that are on the command line."""
+    return [flag for flag in line.flags if flag.setting and flag.name in line.values]
+
+
+def _with_changes(settings: Preset, changes: dict[str, Any], line: CommandLine, source: str) -> Preset:
+    """The settings with the changes of the YAML file, or those of the flags.
+
+    Short settings go to the chosen methods first, so that a value given with a method's name overrides them.
+    """
+    changed = validated(Preset, _merge(settings, changes), source)
+    short_names = short_settings().keys() & changes.get(METHODS_SECTION, {})
+    if not short_names or METHODS_SECTION not in line.command.sections:
+        return changed
+    short_values = {name: getattr(changed.generate, name) for name in sorted(short_names)}
+    methods = method_names(_method_flag(line, default=changed.generate.method))
+    flag_prefix = f"--{METHODS_SECTION}." if line.command.is_pipeline else "--"
+    try:
+        generate = with_short_values(settings.generate, short_values, methods, flag_prefix)
+    except UserError as error:
+        raise UserError(f"{source}: {error}") from None
+    other_changes = changes | {METHODS_SECTION: changes[METHODS_SECTION] | dict.fromkeys(short_names)}
+    return validated(Preset, _merge(replace(settings, generate=generate), other_changes), source)
+
+
+def _method_flag(line: CommandLine, default: Any) -> Any:
+    """The value of `--method`, which also decides whom the YAML file's short settings are for."""
+    for flag in _given_flags(line):
+        if flag.setting == (METHODS_SECTION, "method"):
+            return line.values[flag.name]
+    return default
+
+
+def _note_flags_of_other_methods(settings: Preset, line: CommandLine) -> None:
+    for flag in _given_flags(line):
+        section, name, *inner_names = flag.setting
+        if section != METHODS_SECTION or not (inner_names or name in short_settings()):
+            continue
+        methods = method_names(settings.generate.method)
+        is_used = name in map(section_name, methods) if inner_names else owners_of(name, methods)
+        if not is_used:
+            note(f"{flag.name} changes nothing, as it is not a setting of any chosen method.")
 
 
 def to_yaml(settings: Preset, sections: list[str]) -> str:
@@ -113,16 +162,6 @@ def _workspace_preset(location: str) -> str | None:
     except Damaged:
         return None
     return workspace.preset if workspace else None
-
-
-def _spread_short_value(section: dict[str, Any], name: str) -> None:
-    """Moves the value of a short field to every method in the section that has a setting of that name."""
-    if section[name] is None:
-        return
-    for method_settings in section.values():
-        if isinstance(method_settings, dict) and name in method_settings:
-            method_settings[name] = section[name]
-    section[name] = None
 
 
 def _short_field_names(settings: Any) -> set[str]:

@@ -1,15 +1,14 @@
 """From the settings of `generate` to the methods that they choose, each with its own model and settings."""
 
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from raymorph.errors import UserError, suggest
 from raymorph.morphing.method import Context, Method, Recipe
 from raymorph.morphing.methods import METHODS
 from raymorph.morphing.settings import EVEN_BLEND, Generate, section_name, short_settings
-from raymorph.morphing.two_phase_method import InversionSettings
-
-INVERSION_SETTINGS = {setting.name for setting in fields(InversionSettings)}
+from raymorph.morphing.short_settings import with_short_values
 
 
 @dataclass(frozen=True)
@@ -51,33 +50,27 @@ def blend_of(recipe: Recipe, morph_id: str) -> float:
 
 def chosen_methods(settings: Generate) -> list[MethodChoice]:
     """The methods that the settings choose, in order. A method comes once for each model that it is given."""
-    entries = _methods_and_models(settings)
-    names = [name for name, _ in entries]
-    short_values = _short_values(settings)
-    for setting in short_values:
-        _refuse_if_ambiguous(setting, names)
+    entries = _methods_and_models(settings.method)
     _refuse_one_model_for_two_families(settings.model, entries)
+    short_values = {name: getattr(settings, name) for name in short_settings() if getattr(settings, name) is not None}
+    settings = with_short_values(settings, short_values, method_names(settings.method))
 
     choices = []
     for name, model in entries:
-        its_short_values = {setting: value for setting, value in short_values.items() if _has_setting(name, setting)}
-        method_settings = replace(getattr(settings, section_name(name)), **its_short_values)
         if model is None and METHODS[name].family:
             model = settings.model
-        choices.append(MethodChoice(name, model, method_settings, settings))
+        choices.append(MethodChoice(name, model, getattr(settings, section_name(name)), settings))
     return choices
 
 
-def unused_flags(settings: Generate) -> list[str]:
-    """The flags that were given without a method's name, and that none of the chosen methods has."""
-    names = [name for name, _ in _methods_and_models(settings)]
-    unused = [setting for setting in _short_values(settings) if not any(_has_setting(name, setting) for name in names)]
-    return [f"--{_as_flag(setting)}" for setting in unused]
+def method_names(value: Sequence[str] | str) -> list[str]:
+    """The distinct methods in a value of `--method`."""
+    return list(dict.fromkeys(name for name, _ in _methods_and_models(value)))
 
 
-def _methods_and_models(settings: Generate) -> list[tuple[str, str | None]]:
+def _methods_and_models(value: Sequence[str] | str) -> list[tuple[str, str | None]]:
     """Each entry of `--method` as its method's name and the model after its "=", without repeats."""
-    entries = [settings.method] if isinstance(settings.method, str) else settings.method
+    entries = [value] if isinstance(value, str) else value
     known_names = " ".join(METHODS)
     if not entries:
         raise UserError(f"--method is empty; use any of {known_names}")
@@ -94,33 +87,8 @@ def _methods_and_models(settings: Generate) -> list[tuple[str, str | None]]:
     return list(dict.fromkeys(parsed))
 
 
-def _short_values(settings: Generate) -> dict[str, Any]:
-    """The methods' settings that were given without a method's name."""
-    values = {setting: getattr(settings, setting) for setting in short_settings()}
-    return {setting: value for setting, value in values.items() if value is not None}
-
-
-def _has_setting(method: str, setting: str) -> bool:
-    return any(declared.name == setting for declared in fields(METHODS[method].settings))
-
-
-def _refuse_if_ambiguous(setting: str, methods: list[str]) -> None:
-    owners = [name for name in dict.fromkeys(methods) if _has_setting(name, setting)]
-    families = [METHODS[name].family for name in owners]
-    if setting in INVERSION_SETTINGS and all(family is families[0] for family in families):
-        return  # Methods on the same generator share its phase 1, so they need the same settings for it.
-    if len(owners) > 1:
-        flag = _as_flag(setting)
-        full_flags = " or ".join(f"--{name}.{flag}" for name in owners)
-        raise UserError(f"--{flag} is a setting of {' and of '.join(owners)}; say whose you mean, with {full_flags}")
-
-
 def _refuse_one_model_for_two_families(model: str | None, entries: list[tuple[str, str | None]]) -> None:
     families = [METHODS[name].family for name, its_model in entries if its_model is None]
     titles = sorted({family.title for family in families if family})
     if model and len(titles) > 1:
         raise UserError(f"--model cannot be a {' and a '.join(titles)} at once; write --method METHOD=MODEL instead")
-
-
-def _as_flag(setting: str) -> str:
-    return setting.replace("_", "-")

@@ -46,7 +46,7 @@ def section_name(method: str) -> str:
 def short_settings() -> dict[str, Any]:
     """The type of each setting that some method has, by its name.
 
-    Each is a field of `Generate` too, so that it can be given without its method's name.
+    Each is a field of `Generate` too, so that it can be given without its method's name: see `short_settings.py`.
     """
     types: dict[str, Any] = {}
     for method in METHODS.values():
@@ -70,7 +70,7 @@ def _method_fields() -> list[tuple[str, Any, Any]]:
 
 if TYPE_CHECKING:  # A type checker cannot follow fields that come from `METHODS`.
     Generate = SharedSettings
-else:
+else:  # It has a field for each method, such as `wali` and `morcode_plus`, and one for each short setting.
     Generate = make_dataclass("Generate", _method_fields(), bases=(SharedSettings,), frozen=True, kw_only=True)
     Generate.__module__ = __name__  # Pickle looks for the class there.
     Generate.__doc__ = "The settings of `raymorph generate`."

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from raymorph.errors import Damaged
 from raymorph.morphing.settings import short_settings
-from raymorph.presets import Preset
+from raymorph.presets import PRESETS, Preset
 from raymorph.storage.paths import StoragePath
 from raymorph.workspace.records import REPAIR
 
@@ -27,16 +27,24 @@ def settings_record(settings: Preset) -> dict[str, Any]:
 def settings_in(marker: dict[str, Any], path: StoragePath) -> Preset:
     """The settings in the contents of a `workspace.json`.
 
-    A setting that was added since then has its default. That of a method which is not installed here is left out.
+    A setting that it lacks was added after the workspace began, and has the value of today's preset. The settings of a
+    method that is not installed here are left out.
     """
     preset = marker.get("preset")
-    record = marker.get("settings") or _presets_of_format_2().get(str(preset))
-    if not isinstance(preset, str) or record is None:
-        raise Damaged(f"{path} is damaged (it names no preset); {REPAIR}")
+    if not isinstance(preset, str) or preset not in PRESETS:
+        raise Damaged(f"{path} is damaged (it names no preset that raymorph has); {REPAIR}")
+    stored = marker.get("settings") or _presets_of_format_2().get(preset, {})
     try:
-        return _SETTINGS.validate_python(record, extra="ignore")
+        return _SETTINGS.validate_python(_filled_in(stored, asdict(PRESETS[preset])), extra="ignore")
     except ValidationError:
         raise Damaged(f"{path} is damaged (its settings cannot be read); {REPAIR}") from None
+
+
+def _filled_in(stored: Any, defaults: Any) -> Any:
+    """The stored values, with the defaults for what they lack at any depth."""
+    if not (isinstance(stored, dict) and isinstance(defaults, dict)):
+        return stored
+    return defaults | {name: _filled_in(value, defaults.get(name)) for name, value in stored.items()}
 
 
 def _presets_of_format_2() -> dict[str, Any]:

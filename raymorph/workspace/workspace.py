@@ -76,7 +76,8 @@ class Workspace:
         root = to_path(location)
         if not existing and not (is_empty(root) or (root / MARKER).is_file()):
             raise UserError(f"{location} is in use and is no workspace; name a new or empty folder")
-        workspace = cls(root, preset, PRESETS[preset], existing.first_format if existing else FORMAT)
+        _, settings = default_settings(location, preset)
+        workspace = cls(root, preset, settings, existing.first_format if existing else FORMAT)
         workspace.mark()
         return workspace
 

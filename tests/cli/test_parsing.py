@@ -58,12 +58,12 @@ def parse(command_line):
         ("sweep ws --steps 7 --train.steps 5", "sweep.steps", 7),
         ("sweep ws --steps 7 --train.steps 5", "train.steps", 5),
         ("sweep ws --train.no-balance", "train.balance", False),
-        ("generate ws --no-whiten", "generate.whiten", False),
-        ("generate ws --morph_passes 8", "generate.morph_passes", 8),
+        ("generate ws --no-whiten", "generate.wali.whiten", False),
+        ("generate ws --morph_passes 8", "generate.wali.morph_passes", 8),
         ("generate ws --wali.morph-passes 8", "generate.wali.morph_passes", 8),
         ("generate ws --wali.no-whiten", "generate.wali.whiten", False),
         ("generate ws --morcode-plus.jitter 0.1", "generate.morcode_plus.jitter", 0.1),
-        ("generate ws --splice a b", "generate.splice", ["a", "b"]),
+        ("generate ws --method landmark --splice a b", "generate.landmark.splice", ["a", "b"]),
         ("generate ws --method=wali=tuned landmark", "generate.method", ["wali=tuned", "landmark"]),
         ("generate ws --model=-x", "generate.model", "-x"),
         ("generate ws --systems", "generate.systems", []),
@@ -73,7 +73,7 @@ def parse(command_line):
         ("prepare photos ws --same-person A B C D", "prepare.same_person", [["A", "B"], ["C", "D"]]),
         ("import morphs ws --method amsl", "imported.method", "amsl"),
         ("run photos ws --train.steps 500", "train.steps", 500),
-        ("run photos ws --generate.no-whiten", "generate.whiten", False),
+        ("run photos ws --generate.no-whiten", "generate.wali.whiten", False),
         ("run photos ws --generate.wali.pull 3", "generate.wali.pull", 3),
         ("demo ws --export.size 64", "export.size", 64),
     ],
@@ -168,23 +168,55 @@ def test_one_value_in_the_file_is_a_list_of_one(printed_settings):
     assert printed_settings("generate ws --config mine.yaml") == printed_settings("generate ws --blend 0.3 --splice a")
 
 
-def test_none_gives_a_files_pull_back_to_the_model(printed_settings):
-    Path("mine.yaml").write_text("generate: {pull: 5, wali: {pull: 5}}")
-    printed = printed_settings("generate ws --config mine.yaml --pull None --wali.pull None")
-    assert printed == printed_settings("generate ws")
+@pytest.mark.parametrize("content", ["{pull: 5}", "{wali: {pull: 5}}"])
+@pytest.mark.parametrize("flag", ["--pull", "--wali.pull"])
+def test_none_gives_a_files_pull_back_to_the_model(printed_settings, content, flag):
+    Path("mine.yaml").write_text(f"generate: {content}")
+    assert printed_settings(f"generate ws --config mine.yaml {flag} None") == printed_settings("generate ws")
 
 
-def test_a_methods_own_flag_overrides_the_files_short_setting_for_that_method_only(printed_settings):
-    Path("mine.yaml").write_text("generate: {morph_passes: 5}")
-    settings = yaml.safe_load(printed_settings("generate ws --config mine.yaml --wali.morph-passes 7"))["generate"]
-    assert "morph_passes" not in settings
-    assert settings["wali"]["morph_passes"] == 7
-    assert settings["mipgan"]["morph_passes"] == 5
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        ("{morph_passes: 5}", "--wali.morph-passes 7"),
+        ("{wali: {morph_passes: 5}}", "--morph-passes 7"),
+        ("{morph_passes: 5, wali: {morph_passes: 7}}", ""),
+        ("{}", "--wali.morph-passes 7 --morph-passes 5"),
+        ("{morph_passes: 7, method: mipgan}", "--method wali"),
+    ],
+)
+def test_a_flag_beats_the_file_and_a_full_name_beats_a_short_one(printed_settings, content, flags):
+    Path("mine.yaml").write_text(f"generate: {content}")
+    settings = yaml.safe_load(printed_settings(f"generate ws --config mine.yaml {flags}"))["generate"]
+    assert (settings["wali"]["morph_passes"], settings["mipgan"]["morph_passes"]) == (7, None)
+    assert not settings.keys() & short_settings().keys()
 
 
-def test_short_settings_are_printed_only_if_they_are_set(printed_settings):
-    settings = yaml.safe_load(printed_settings("generate ws --jitter 0.1"))["generate"]
-    assert settings.keys() & short_settings().keys() == {"jitter"}
+@pytest.mark.parametrize(
+    ("command_line", "message"),
+    [
+        ("generate ws --method wali morcode-plus --morph-passes 56", "--wali.morph-passes or --morcode-plus"),
+        ("generate ws --method wali morcode-plus --config mine.yaml --wali.morph-passes 4", "mine.yaml: morph-passes"),
+        ("demo ws --generate.method wali mipgan --generate.morph-passes 5", "--generate.wali.morph-passes or"),
+    ],
+)
+def test_a_short_setting_that_would_reach_two_methods_is_refused(printed_settings, command_line, message):
+    Path("mine.yaml").write_text("generate: {morph_passes: 56}")
+    with pytest.raises(SystemExit, match=message):
+        printed_settings(command_line)
+
+
+def test_a_file_that_only_repeats_the_defaults_suits_any_methods(printed_settings):
+    Path("mine.yaml").write_text("generate: {pixel_weight: 300.0, morph_passes: null, whiten: true}")
+    command = "generate ws --method wali morcode morcode-plus"
+    assert printed_settings(f"{command} --config mine.yaml") == printed_settings(command)
+
+
+@pytest.mark.parametrize(("method", "is_noted"), [("landmark", True), ("wali", False)])
+@pytest.mark.parametrize("flag", ["--pull", "--wali.pull"])
+def test_a_flag_of_a_method_that_is_not_chosen_is_pointed_out(capsys, flag, method, is_noted):
+    main(["generate", "ws", "--method", method, flag, "5", "--print-settings"])
+    assert (f"{flag} changes nothing" in capsys.readouterr().err) == is_noted
 
 
 def test_the_printed_settings_are_a_file_that_gives_the_same_settings(printed_settings):

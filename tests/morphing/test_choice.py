@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from raymorph.errors import UserError
-from raymorph.morphing.choice import blend_of, chosen_methods, unused_flags
+from raymorph.morphing.choice import blend_of, chosen_methods
 from raymorph.morphing.methods.wali import WaliSettings
 from raymorph.morphing.settings import Generate
 from raymorph.presets import PRESETS
@@ -33,7 +33,6 @@ def test_one_methods_setting_never_reaches_another():
 def test_a_short_setting_goes_to_the_one_method_that_has_it():
     wali, landmark = chosen_methods(Generate(method=("wali", "landmark"), morph_passes=3, splice=("b",)))
     assert (wali.settings.morph_passes, landmark.settings.splice) == (3, ("b",))
-    assert unused_flags(Generate(method="landmark", morph_passes=3, splice=("b",))) == ["--morph-passes"]
 
 
 def test_methods_on_one_generator_share_the_settings_of_its_inversion():

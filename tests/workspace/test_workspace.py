@@ -50,6 +50,7 @@ def test_a_workspace_keeps_the_settings_that_it_began_with(tmp_path, monkeypatch
     Workspace.create(tmp_path, preset)
     monkeypatch.setitem(PRESETS, preset, replace(original, pairs=replace(original.pairs, count=7)))
     assert default_settings(tmp_path) == default_settings(tmp_path, preset) == (preset, original)
+    assert Workspace.create(tmp_path, preset).settings == original
     assert default_settings(tmp_path / "new", preset)[1].pairs.count == 7
 
 
@@ -62,7 +63,7 @@ def test_stored_settings_may_lack_a_method_or_have_an_unknown_one_but_not_a_wron
     marker = tmp_path / "workspace.json"
     Workspace.create(tmp_path, "demo")
     record = json.loads(marker.read_text())
-    record["settings"]["generate"]["another_method"] = record["settings"]["generate"].pop("landmark")
+    record["settings"]["generate"]["another_method"] = record["settings"]["generate"].pop("wali")
     marker.write_text(json.dumps(record))
     assert Workspace.find(tmp_path).settings == PRESETS["demo"]
     record["settings"]["pairs"]["count"] = "many"

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 
 from raymorph.errors import UserError
-from raymorph.morphing.choice import unused_flags
 from raymorph.morphing.settings import Generate
 from raymorph.stages.cluster import shared_cluster
 from raymorph.stages.cluster.shards import run_shards
@@ -14,7 +13,7 @@ from raymorph.stages.generate.naming import set_up
 from raymorph.stages.generate.setup import MethodSetup
 from raymorph.stages.generate.shard_sizes import shard_size_for, with_gpu_share
 from raymorph.stages.generate.workers import MorphWorker
-from raymorph.stages.progress import Outcome, counted, note
+from raymorph.stages.progress import Outcome, counted
 from raymorph.storage.paths import Location
 from raymorph.validation import check_settings
 from raymorph.workspace import inventory, morphs
@@ -30,8 +29,6 @@ def generate(location: Location, settings: Generate | None = None) -> Outcome:
     workspace = Workspace.open(location)
     settings = check_settings(settings or workspace.settings.generate)
     segments = [segment for pair_set in chosen_pair_sets(workspace, settings.pairs) for segment in pair_set.segments]
-    for flag in unused_flags(settings):
-        note(f"None of the chosen methods has the setting {flag}, so it changes nothing.")
 
     summaries = []
     tallies = {}
