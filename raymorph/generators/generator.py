@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from raymorph.compute.example_faces import example_faces
-from raymorph.compute.layers import Frozen
+from raymorph.compute.frozen import Frozen
 from raymorph.views import MASTER, View
 
 EXAMPLE_NOISE = 0.3

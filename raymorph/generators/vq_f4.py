@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from raymorph.compute.layers import Frozen
+from raymorph.compute.frozen import Frozen
 from raymorph.generators.generator import Generator, example_latents
 from raymorph.pretrained.checkpoints import Checkpoint
 from raymorph.pretrained.published import SameKeys

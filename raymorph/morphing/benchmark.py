@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
+from raymorph.compute.frozen import Frozen
 from raymorph.compute.hardware import now
-from raymorph.compute.layers import Frozen
 from raymorph.morphing.morpher import InvertedFaces
 from raymorph.morphing.two_phase import TwoPhase
 from raymorph.storage import png

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from raymorph.compute.cuda_graphs import CudaGraphed
-from raymorph.compute.layers import Frozen
+from raymorph.compute.frozen import Frozen
 from raymorph.generators.generator import Generator
 from raymorph.morphing.blending import lerp
 from raymorph.morphing.colours import recoloured

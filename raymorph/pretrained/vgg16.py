@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from raymorph.compute.example_faces import example_faces
-from raymorph.compute.layers import Frozen
+from raymorph.compute.frozen import Frozen
 from raymorph.pretrained.checkpoints import Checkpoint
 from raymorph.pretrained.published import SameKeys
 from raymorph.pretrained.weights import Weights

@@ -6,7 +6,7 @@ import torch
 
 from raymorph.compute.equivalence import Response, measure_response
 from raymorph.compute.example_faces import example_faces
-from raymorph.compute.layers import Frozen
+from raymorph.compute.frozen import Frozen
 from raymorph.compute.rewriting import rewrite
 from raymorph.errors import UserError, first_line
 from raymorph.recognition.system import System

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raymorph.compute.example_faces import example_faces
-from raymorph.compute.layers import Frozen
+from raymorph.compute.frozen import Frozen
 from raymorph.views import View, cut
 
 Comparator = Literal["cosine", "euclidean"]

@@ -14,7 +14,8 @@ from raymorph.faces.labels import Face
 from raymorph.faces.names import normal_name
 from raymorph.faces.pair_list import Pair, read_pair_list
 from raymorph.faces.pairing import random_pairs, similar_pairs
-from raymorph.recognition.catalog import InstalledSystem, find_system
+from raymorph.recognition.catalog import find_system
+from raymorph.recognition.installed import InstalledSystem
 from raymorph.settings import Pairs
 from raymorph.stages.embeddings import face_embeddings
 from raymorph.stages.embeddings.reading import EmbeddingSpec

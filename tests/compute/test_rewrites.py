@@ -7,7 +7,7 @@ from torch import nn
 
 from raymorph.compute import cpu_convolution
 from raymorph.compute.blocks import UpConv
-from raymorph.compute.layers import Frozen
+from raymorph.compute.frozen import Frozen
 from raymorph.generators.generator import Generator
 from raymorph.recognition.examination import is_changed_by_blind_rewrite
 from raymorph.recognition.system import System

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from raymorph.compute.layers import Frozen
+from raymorph.compute.frozen import Frozen
 from raymorph.families.vqgan import VQGAN
 from raymorph.morphing import mipgan_losses as terms
 from raymorph.morphing.blending import slerp

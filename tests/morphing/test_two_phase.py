@@ -91,7 +91,7 @@ def test_a_face_blended_with_itself_is_finite():
 
 
 def test_the_search_never_reads_a_value_back_from_its_device(monkeypatch):
-    monkeypatch.setattr("raymorph.compute.layers.computing_in", lambda *_: nullcontext())
+    monkeypatch.setattr("raymorph.compute.frozen.computing_in", lambda *_: nullcontext())
     morpher, meta = make("fast", passes=3, pull=10, whiten=True), torch.device("meta")  # It holds no values.
     for network in (morpher.search_decode, *morpher.search_systems, morpher.generator, *morpher.systems):
         network.to(meta)

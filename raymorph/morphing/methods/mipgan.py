@@ -7,7 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from raymorph.compute.layers import Frozen
+from raymorph.compute.frozen import Frozen
 from raymorph.families.stylegan2 import STYLEGAN2
 from raymorph.generators.generator import Generator
 from raymorph.morphing import mipgan_losses as losses

@@ -14,7 +14,8 @@ from raymorph.mad.grey import GreyImages, grey_images
 from raymorph.mad.protocol import MORPH, RECONSTRUCTION, Experiment, Item, Protocol
 from raymorph.mad.results import Detection, DetectorScore
 from raymorph.mad.selection import Selection
-from raymorph.recognition.catalog import InstalledSystem, find_system
+from raymorph.recognition.catalog import find_system
+from raymorph.recognition.installed import InstalledSystem
 from raymorph.report.detection import Findings
 from raymorph.settings import Detect
 from raymorph.stages.cluster.shards import chunks, run_shards

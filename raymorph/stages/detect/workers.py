@@ -14,7 +14,7 @@ from raymorph.mad.detectors.interface import Examples, LabelledExamples, MorphDe
 from raymorph.mad.framing import Framing
 from raymorph.mad.grey import GreyImages
 from raymorph.mad.protocol import BONA_FIDE, CONTROL, MORPH, RECONSTRUCTION, Experiment, Item
-from raymorph.recognition.catalog import InstalledSystem
+from raymorph.recognition.installed import InstalledSystem
 from raymorph.settings import Detect
 from raymorph.stages.cluster.attempts import Attempt
 from raymorph.stages.embeddings.reading import scorer

@@ -13,7 +13,7 @@ from raymorph.errors import UserError
 from raymorph.faces.alignment import Aligner
 from raymorph.faces.media import apply_medium
 from raymorph.faces.photos import UnusablePhoto
-from raymorph.recognition.catalog import InstalledSystem
+from raymorph.recognition.installed import InstalledSystem
 from raymorph.recognition.system import System
 from raymorph.stages.cluster.shards import chunks
 from raymorph.storage import png

@@ -20,7 +20,8 @@ from raymorph.faces.attributes import Attributes
 from raymorph.faces.labels import Face
 from raymorph.metrics.results import MorphGroup
 from raymorph.metrics.rows import metric_rows
-from raymorph.recognition.catalog import InstalledSystem, find_systems, named_numbers
+from raymorph.recognition.catalog import find_systems, named_numbers
+from raymorph.recognition.installed import InstalledSystem
 from raymorph.report.store import store_results
 from raymorph.report.terminal import terminal_summary
 from raymorph.report.vulnerability import VulnerabilityReport

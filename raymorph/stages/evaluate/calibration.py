@@ -15,7 +15,7 @@ from raymorph.metrics.intervals import Estimate, Resamples
 from raymorph.metrics.results import Calibration, Subgroup
 from raymorph.metrics.thresholds import ImpostorComparisons, fnmr, trials_needed
 from raymorph.metrics.vulnerability import Figure
-from raymorph.recognition.catalog import InstalledSystem
+from raymorph.recognition.installed import InstalledSystem
 from raymorph.recognition.system import Comparator, similarity
 from raymorph.settings import Evaluate
 from raymorph.stages.embeddings import face_embeddings

@@ -11,7 +11,8 @@ from raymorph.morphing.choice import MethodChoice, chosen_methods
 from raymorph.morphing.method import Recipe, WeightHashes
 from raymorph.morphing.methods import METHODS
 from raymorph.morphing.settings import Generate, section_name
-from raymorph.recognition.catalog import InstalledSystem, find_weighted
+from raymorph.recognition.catalog import find_weighted
+from raymorph.recognition.installed import InstalledSystem
 from raymorph.settings import Resources
 from raymorph.stages.generate.precision import settled_precision
 from raymorph.stages.generate.setup import MethodSetup

@@ -10,7 +10,8 @@ from raymorph.faces.outlines import Outlines
 from raymorph.morphing.method import Method, Parts, Passes, Recipe
 from raymorph.morphing.methods import METHODS
 from raymorph.morphing.morpher import Morpher, default_batch
-from raymorph.recognition.catalog import InstalledSystem, load_weighted
+from raymorph.recognition.catalog import load_weighted
+from raymorph.recognition.installed import InstalledSystem
 from raymorph.storage.contents import FileContents
 from raymorph.workspace.model_choice import Model
 from raymorph.workspace.workspace import Workspace
@@ -77,9 +78,3 @@ class MethodSetup:
         if self.model and shape != expected:
             raise UserError(f'"{self.model.name}" decodes to the shape {shape}, not {expected}; correct its size')
         return morpher
-
-
-def set_up_again(*given):  # type: ignore[no-untyped-def]
-    from raymorph.stages.generate import naming
-
-    return naming.set_up_again(*given)

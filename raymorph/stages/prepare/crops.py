@@ -13,7 +13,7 @@ from raymorph.errors import Damaged
 from raymorph.faces.alignment import Align, Aligner
 from raymorph.faces.copies import thumbnail
 from raymorph.faces.photos import UnusablePhoto
-from raymorph.recognition.catalog import InstalledSystem
+from raymorph.recognition.installed import InstalledSystem
 from raymorph.recognition.system import System
 from raymorph.settings import Prepare
 from raymorph.stages.cluster import cluster, this_node

@@ -15,7 +15,7 @@ from torch import Tensor
 from raymorph.errors import UserError
 from raymorph.faces.copies import find_copies, thumbnail
 from raymorph.faces.identities import check_subject, distance_to_others, find_aliases
-from raymorph.recognition.catalog import InstalledSystem
+from raymorph.recognition.installed import InstalledSystem
 from raymorph.settings import Prepare
 from raymorph.stages.cluster.shards import chunks
 from raymorph.stages.embeddings import face_embeddings

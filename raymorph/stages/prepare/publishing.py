@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from raymorph.faces.splits import assign_splits
-from raymorph.recognition.catalog import InstalledSystem
+from raymorph.recognition.installed import InstalledSystem
 from raymorph.settings import Prepare
 from raymorph.stages.embeddings.reading import EmbeddingSpec
 from raymorph.stages.prepare.crops import CROPPING

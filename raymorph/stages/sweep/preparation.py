@@ -12,7 +12,8 @@ from typing import Any
 from raymorph.errors import UserError, suggest
 from raymorph.faces.labels import Face
 from raymorph.faces.pairing import random_pairs
-from raymorph.recognition.catalog import InstalledSystem, find_system, find_weighted, installed_names
+from raymorph.recognition.catalog import find_system, find_weighted, installed_names
+from raymorph.recognition.installed import InstalledSystem
 from raymorph.settings import Sweep
 from raymorph.stages.progress import note
 from raymorph.stages.sweep.trial import Study

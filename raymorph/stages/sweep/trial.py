@@ -15,7 +15,7 @@ from raymorph.errors import UserError, explain
 from raymorph.faces.detection import HogDetector
 from raymorph.faces.labels import Face
 from raymorph.metrics.objective import objective
-from raymorph.recognition.catalog import InstalledSystem
+from raymorph.recognition.installed import InstalledSystem
 from raymorph.stages.cluster.pool import Pool
 from raymorph.stages.cluster.shards import chunks
 from raymorph.stages.embeddings.reading import scorer

@@ -19,7 +19,8 @@ from raymorph.errors import UserError, first_line
 from raymorph.stages.cluster import cluster, on_node, ray_patches, this_node
 from raymorph.stages.cluster.pool import Pool, gpus_for, training_pool
 from raymorph.stages.progress import note, progress_bar
-from raymorph.stages.train.worker import TrainingJob, work
+from raymorph.stages.train.job import TrainingJob
+from raymorph.stages.train.worker import work
 from raymorph.training.losses import GROUP
 from raymorph.training.settings import TrainingSettings
 

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from raymorph.faces.labels import Face
-from raymorph.recognition.catalog import InstalledSystem
+from raymorph.recognition.installed import InstalledSystem
 from raymorph.stages.cluster.shards import chunks
 from raymorph.storage import png
 from raymorph.storage.paths import StoragePath, map_in_threads

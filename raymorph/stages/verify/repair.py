@@ -9,10 +9,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from raymorph.errors import Damaged, UserError
-from raymorph.generators.snapshot import load_snapshot
+from raymorph.families.snapshot import load_snapshot
 from raymorph.settings import Resources
 from raymorph.stages.generate import generate
-from raymorph.stages.generate.setup import set_up_again
+from raymorph.stages.generate.naming import set_up_again
 from raymorph.stages.progress import counted, note
 from raymorph.stages.verify.readable import readable_faces, readable_pair_sets
 from raymorph.storage import files
