@@ -33,7 +33,7 @@ from raymorph.stages.prepare.crops import staging_key
 from raymorph.storage import png
 from raymorph.storage.files import put_once
 from raymorph.storage.hashing import digest, file_sha256
-from raymorph.workspace.tables import CROPS, matrix, parquet_bytes
+from raymorph.workspace.tables import CROPS, parquet_bytes, to_matrix
 from raymorph.workspace.workspace import Workspace
 
 FOLDERS = PRESETS["demo"].prepare
@@ -186,7 +186,7 @@ def simulate_subjects(
 
     Their embeddings are drawn from the normal distribution of those in `real_workspace`, which lends its crops too.
     """
-    embeddings = matrix(pyarrow.dataset.dataset(real_workspace / "embeddings").to_table()["embedding"])
+    embeddings = to_matrix(pyarrow.dataset.dataset(real_workspace / "embeddings").to_table()["embedding"])
     images = pyarrow.dataset.dataset(real_workspace / "faces").head(1000, columns=["image"])["image"].to_pylist()
     thumbnails = [thumbnail(png.open_png(image)) for image in images]
     generator = np.random.default_rng(0)

@@ -16,7 +16,7 @@ from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import find_system
 from raymorph.recognition.system import similarity
 from raymorph.stages.cluster import shared_cluster
-from raymorph.stages.embeddings.reading import scorer
+from raymorph.stages.embeddings.reading import load_for_scoring
 from raymorph.stages.evaluate import evaluate
 from raymorph.stages.generate import generate
 from raymorph.stages.pairs import pairs
@@ -40,15 +40,15 @@ def reconstructions(workspace: Workspace) -> dict[str, object]:
     faces = sorted((face for face in workspace.faces() if face.split == "test"), key=lambda face: face.subject)
     masters = png.decode(workspace.images(faces))
     other_photo = torch.arange(len(faces)) ^ 1
-    images = png.to_bytes(cut(masters, MASTER, vqgan.view, vqgan.size)) / 255
+    images = png.to_uint8(cut(masters, MASTER, vqgan.view, vqgan.size)) / 255
     codes = vqgan.quantise(vqgan.encode(images))
-    decoded = png.to_bytes(vqgan.decode(codes)) / 255
+    decoded = png.to_uint8(vqgan.decode(codes)) / 255
 
     threshold_rows = (row for row in workspace.rows("metrics") if row["metric"] == "threshold")
     thresholds = {row["system"]: row["value"] for row in threshold_rows if row["fmr"] == SMALL.evaluate.fmrs()[0]}
     matched = {}
     for name in SYSTEMS:
-        system = scorer(find_system(name)).cpu()
+        system = load_for_scoring(find_system(name)).cpu()
         scores = similarity(system(decoded, vqgan.view), system(masters, MASTER)[other_photo], system.comparator)
         threshold = thresholds[name] if system.comparator == "cosine" else -thresholds[name]
         matched[name] = int((scores > threshold).sum())

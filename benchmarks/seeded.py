@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raymorph.generators.generator import Generator
-from raymorph.generators.wali import Shape
+from raymorph.generators.wali import WaliShape
 from raymorph.recognition import mobilefacenet as published
 from raymorph.recognition.catalog import find_system
 from raymorph.recognition.system import System
@@ -22,8 +22,8 @@ def faces(count: int, size: int = 192) -> Tensor:
 def wali() -> Generator:
     """The `paper` preset's."""
     torch.manual_seed(0)
-    shape = Shape(Train().latent, Train().widths_at_size())
-    return Generator(*shape.autoencoder(), TIGHT, shape.size)
+    shape = WaliShape(Train().latent, Train().widths_at_size())
+    return Generator(*shape.build_autoencoder(), TIGHT, shape.size)
 
 
 def mobilefacenet() -> System:
@@ -31,7 +31,7 @@ def mobilefacenet() -> System:
     if published.WEIGHTS.find():
         return find_system("mobilefacenet").load()
     torch.manual_seed(0)
-    network = published.network()
+    network = published.build_network()
     for layer in network.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.momentum = 1

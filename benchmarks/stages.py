@@ -32,13 +32,13 @@ from raymorph.faces.alignment import Aligner
 from raymorph.faces.detection import HogDetector
 from raymorph.faces.orl import write_orl
 from raymorph.faces.outlines import Outlines
-from raymorph.mad.exported import encoded
+from raymorph.mad.exported import encode_image
 from raymorph.mad.framing import shared_framing
 from raymorph.morphing.methods.landmark import LandmarkMorpher
 from raymorph.presets import PRESETS
 from raymorph.recognition.catalog import find_system, find_systems
-from raymorph.stages.embeddings.reading import Embedder, EmbeddingSpec, scorer
-from raymorph.stages.prepare.crops import cropped
+from raymorph.stages.embeddings.reading import Embedder, EmbeddingSpec, load_for_scoring
+from raymorph.stages.prepare.crops import crop_photos
 from raymorph.storage import png
 from raymorph.views import MASTER
 
@@ -120,8 +120,8 @@ def bare_batches(orl: Path) -> dict[str, Callable[[], object]]:
     folder = Path(tempfile.mkdtemp(dir=orl.parent))
     write_photos(orl, folder, BATCH)
     photo_openers = [partial(_open_photo, path.read_bytes()) for path in folder.glob("*/*")]
-    aligner = Aligner.of(PRESET.prepare.recorded()).load()
-    crop = partial(cropped, photo_openers, aligner, scorer(find_system("dlib")))
+    aligner = Aligner.from_settings(PRESET.prepare.recorded()).load()
+    crop = partial(crop_photos, photo_openers, aligner, load_for_scoring(find_system("dlib")))
 
     masters = png.decode(row["image"] for row in crop())
     morpher = LandmarkMorpher(Outlines())
@@ -137,7 +137,7 @@ def bare_batches(orl: Path) -> dict[str, Callable[[], object]]:
     embedder = Embedder(specs)
 
     def evaluate() -> object:
-        embeddings = embedder(morph_files, MASTER, list(embedder.readings))
+        embeddings = embedder(morph_files, MASTER, list(embedder.specs))
         boxes = [detector.box(png.open_png(data)) for data in morph_files.values()]
         return embeddings, boxes
 
@@ -145,7 +145,7 @@ def bare_batches(orl: Path) -> dict[str, Callable[[], object]]:
 
     def export() -> list[bytes]:
         images = (framing(data, MASTER, key) for key, data in morph_files.items())
-        return [encoded(image, PRESET.export, png.MORPH_NOTICE, {}) for image in images]
+        return [encode_image(image, PRESET.export, png.MORPH_NOTICE, {}) for image in images]
 
     return dict(zip(STAGES, (crop, morph, evaluate, export), strict=True))
 

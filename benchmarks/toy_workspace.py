@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from PIL import Image
 
 from raymorph.families.wali import WALI
-from raymorph.generators.wali import Shape
+from raymorph.generators.wali import WaliShape
 from raymorph.settings import Prepare
 from raymorph.storage import png
 from raymorph.storage.files import json_bytes, put_once
@@ -52,8 +52,8 @@ def write_workspace(location: str, faces: int, photos_each: int) -> None:
 
     list(map_in_threads(write_part, range(0, faces, PART)))
     torch.manual_seed(0)
-    shape = Shape(16, (4, 4, 4, 4))
-    encoder, decoder = shape.autoencoder()
+    shape = WaliShape(16, (4, 4, 4, 4))
+    encoder, decoder = shape.build_autoencoder()
     networks = {"encoder": encoder, "decoder": decoder}
     training = {"settings": {"name": "wali"}, "systems": [], "subjects": [], "faces": []}
     model = snapshot_bytes(WALI.title, networks, {"shape": asdict(shape)}, TIGHT, training)

@@ -21,7 +21,7 @@ from raymorph.recognition.catalog import find_system
 from raymorph.recognition.system import System, dissimilarity, worst_case
 from raymorph.storage import png
 from raymorph.training import losses
-from raymorph.training.batches import Batches
+from raymorph.training.batches import WaliBatches
 from raymorph.training.stream import Stream
 from raymorph.training.wali_settings import Train
 from raymorph.training.wali_trainer import WaliTrainer
@@ -35,7 +35,7 @@ class Plain(WaliTrainer):
         self.networks.eval().to(memory_format=torch.contiguous_format)
         self.systems = [(system.to(device), weight) for system, weight in systems]
 
-    def step(self, number: int, batches: Batches) -> dict[str, float]:
+    def step(self, number: int, batches: WaliBatches) -> dict[str, float]:
         for critic_step in range(self.settings.critic_steps):
             batch = batches[number * self.settings.critic_steps + critic_step]
             with torch.set_grad_enabled(critic_step == self.settings.critic_steps - 1):
@@ -84,8 +84,8 @@ def main() -> None:
     systems = [
         (mobilefacenet() if name == "mobilefacenet" else find_system(name).load(), 1.0) for name in settings.systems
     ]
-    pixels = png.to_bytes(faces(64, settings.size)).numpy()
-    batches = Batches(Stream(pixels.__getitem__, np.arange(64), [""] * 64, 64, seed=0), settings, device)
+    pixels = png.to_uint8(faces(64, settings.size)).numpy()
+    batches = WaliBatches(Stream(pixels.__getitem__, np.arange(64), [""] * 64, 64, seed=0), settings, device)
     trainers = {
         "raymorph": WaliTrainer(settings, systems, 1000, device),
         "plain": Plain(settings, systems, 1000, device),

@@ -1,7 +1,5 @@
 """The commands as Ray jobs. A job that is given no workspace works on `demo`, and puts the sample faces there."""
 
-import json
-import os
 import sys
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -13,6 +11,7 @@ from raymorph.cli.exits import one_line_errors
 from raymorph.cli.flags import CONFIG, PRINT_SETTINGS
 from raymorph.cli.parsing import CommandLine, parse_command_line
 from raymorph.stages.cluster import shared_cluster
+from raymorph.stages.cluster.ray_patches import job_has_working_dir
 from raymorph.stages.pairs import pairs
 from raymorph.stages.pipeline import sample_photos
 from raymorph.stages.prepare import prepare
@@ -62,10 +61,8 @@ def _positionals_with_config(line: CommandLine) -> dict[str, str]:
 
 def _lasting_location(workspace: str) -> str:
     """Where the workspace outlasts the job. With `--working-dir`, a job runs in a copy that Ray deletes afterwards."""
-    job_config = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
-    has_working_dir = bool(job_config.get("runtime_env", {}).get("working_dir"))
     is_url = ":/" in workspace
-    if is_url or not has_working_dir:
+    if is_url or not job_has_working_dir():
         return workspace
     return str(Path.home() / LASTING_FOLDER / Path(workspace).expanduser())  # An absolute path stays as it is.
 

@@ -36,7 +36,7 @@ def _setting_name(key: str) -> str:
     return key.lower().replace("-", "_")
 
 
-def validated(settings_class: type[T], values: Mapping[str, Any], source: str) -> T:
+def build_settings(settings_class: type[T], values: Mapping[str, Any], source: str) -> T:
     """The values as an instance of a dataclass. A refusal begins with `source`, such as the name of their file."""
     try:
         return TypeAdapter(settings_class).validate_python(values)
@@ -46,7 +46,7 @@ def validated(settings_class: type[T], values: Mapping[str, Any], source: str) -
 
 def check_settings(settings: T) -> T:
     """The settings dataclass with its values in their exact types. A value outside its limits is refused."""
-    return validated(type(settings), asdict(settings), "settings")  # type: ignore[call-overload]
+    return build_settings(type(settings), asdict(settings), "settings")  # type: ignore[call-overload]
 
 
 def check_value(annotation: Any, value: Any, flag: str) -> Any:
@@ -71,7 +71,7 @@ def _cause(error: ValidationError) -> str:
     return problem["msg"].lower()
 
 
-def plain_name(name: str, noun: str) -> str:
+def check_plain_name(name: str, noun: str) -> str:
     """Returns the name if it is safe to use for a folder. `noun` is what it names, such as "model"."""
     if not PLAIN_NAME.fullmatch(name):
         raise UserError(f'"{name}" cannot name a {noun}; use up to 64 letters, digits, dots, dashes and underscores')

@@ -9,7 +9,7 @@ from torch import nn
 
 from raymorph.generators import vqgan as vq
 from raymorph.generators.generator import Generator
-from raymorph.generators.wali import Shape
+from raymorph.generators.wali import WaliShape
 from raymorph.presets import PRESETS
 from raymorph.recognition.system import Description, System
 from raymorph.training.stream import Stream
@@ -42,17 +42,17 @@ LONG = replace(
     systems=("dlib",),
     **ONE,
 )
-FLAT, GRID = Shape(12, (8, 8, 6, 4)), Shape(128, (8, 8, 6, 4), grid=8, blocks=1)
+FLAT, GRID = WaliShape(12, (8, 8, 6, 4)), WaliShape(128, (8, 8, 6, 4), grid=8, blocks=1)
 
 
 def generator(seed=0, shape=FLAT):
     torch.manual_seed(seed)
-    return Generator(*shape.autoencoder(), TIGHT, shape.size)
+    return Generator(*shape.build_autoencoder(), TIGHT, shape.size)
 
 
 def vqgan(seed=0):
     torch.manual_seed(seed)
-    networks = vq.networks(vq.Shape(width=8, blocks=1, channels=3, codes=512))
+    networks = vq.build_autoencoder(vq.VqganShape(width=8, blocks=1, channels=3, codes=512))
     networks.codebook.codes.mul_(0.1)
     return Generator(networks.encoder, networks.decoder, TIGHT, 32, quantise=networks.codebook, stride=0.5)
 

@@ -19,7 +19,7 @@ from raymorph.morphing.short_settings import owners_of, with_short_values
 from raymorph.presets import DEFAULT_PRESET, PRESETS, Preset
 from raymorph.stages.progress import note
 from raymorph.storage.paths import to_path
-from raymorph.validation import check_value, read_yaml, validated
+from raymorph.validation import build_settings, check_value, read_yaml
 from raymorph.workspace.workspace import Workspace, default_settings
 
 METHODS_SECTION = "generate"
@@ -60,7 +60,7 @@ def read_config(line: CommandLine) -> ConfigFile:
         return ConfigFile(ConfigHeader(), sections={})
     content = read_yaml(to_path(location))
     header_keys = {field.name for field in fields(ConfigHeader)}
-    header = validated(ConfigHeader, {key: content[key] for key in content if key in header_keys}, location)
+    header = build_settings(ConfigHeader, {key: content[key] for key in content if key in header_keys}, location)
     if header.preset not in (None, *PRESETS):
         raise UserError(f'{location}: no preset "{header.preset}"; use one of {", ".join(PRESETS)}')
     return ConfigFile(header, sections={key: content[key] for key in content if key not in header_keys})
@@ -115,7 +115,7 @@ def _with_changes(settings: Preset, changes: dict[str, Any], line: CommandLine, 
 
     Short settings go to the chosen methods first, so that a value given with a method's name overrides them.
     """
-    changed = validated(Preset, _merge(settings, changes), source)
+    changed = build_settings(Preset, _merge(settings, changes), source)
     short_names = short_settings().keys() & changes.get(METHODS_SECTION, {})
     if not short_names or METHODS_SECTION not in line.command.sections:
         return changed
@@ -127,7 +127,7 @@ def _with_changes(settings: Preset, changes: dict[str, Any], line: CommandLine, 
     except UserError as error:
         raise UserError(f"{source}: {error}") from None
     other_changes = changes | {METHODS_SECTION: changes[METHODS_SECTION] | dict.fromkeys(short_names)}
-    return validated(Preset, _merge(replace(settings, generate=generate), other_changes), source)
+    return build_settings(Preset, _merge(replace(settings, generate=generate), other_changes), source)
 
 
 def _method_flag(line: CommandLine, default: Any) -> Any:

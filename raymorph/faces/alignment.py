@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from raymorph.faces.detection import DETECTORS, NO_FACE
+from raymorph.faces.detection import FACE_DETECTORS, NO_FACE
 from raymorph.faces.geometry import EYES, LEFT_EYE, MOUTH_CORNERS, RIGHT_EYE
 from raymorph.faces.photos import UnusablePhoto
 from raymorph.faces.windows import is_large, pad_with_edge
@@ -34,10 +34,10 @@ class Aligner:
     weights: FileContents
 
     @classmethod
-    def of(cls, prepared: Mapping[str, Any]) -> "Aligner":
+    def from_settings(cls, prepared: Mapping[str, Any]) -> "Aligner":
         """The aligner for the recorded settings of `prepare`."""
         detector = prepared["detector"]
-        return cls(detector, prepared["master_size"], DETECTORS[detector].weights.read_verified())
+        return cls(detector, prepared["master_size"], FACE_DETECTORS[detector].weights.read_verified())
 
     def load(self) -> Align:
         """Loads the detector, and returns the function that crops a photo.
@@ -45,7 +45,7 @@ class Aligner:
         That function raises `UnusablePhoto` if the photo has no face, or no single main one.
         """
         with self.weights.on_disk() as path:
-            find_landmarks = DETECTORS[self.detector].load(path)
+            find_landmarks = FACE_DETECTORS[self.detector].load(path)
 
         def align_main_face(photo: Image.Image) -> tuple[Image.Image, np.ndarray]:
             landmarks = find_landmarks(photo)

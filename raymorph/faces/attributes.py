@@ -34,7 +34,7 @@ class Attributes:
         self.path = path
         self._subjects_by_key = _subjects_by_key(subjects)
         self._sheet = Sheet(path, _HEADINGS, self._is_data)
-        if not self._sheet.is_named:
+        if not self._sheet.has_required_headings:
             raise UserError(f"{path} needs a header, such as subject,gender")
         rows = list(self._sheet)
         subject_column = self._find_subject_column(rows)
@@ -42,7 +42,7 @@ class Attributes:
         """The column of each attribute, by its heading."""
         self._row_of_subject = self._match_rows(rows, subject_column, note)
 
-    def column(self, attribute: str) -> str:
+    def find_heading(self, attribute: str) -> str:
         """The heading that the user means by an attribute: `gender` finds `face_gender`."""
         key = name_key(attribute)
         matches = [heading for heading in self.names if name_key(heading) == key]
@@ -55,7 +55,7 @@ class Attributes:
 
     def values(self, attribute: str) -> dict[str, str]:
         """An attribute's value for each subject who has one. Many different numbers are grouped into quartiles."""
-        heading = self.column(attribute)
+        heading = self.find_heading(attribute)
         column = self.names[heading]
         values = {}
         for subject, row in self._row_of_subject.items():
@@ -72,7 +72,7 @@ class Attributes:
             )
         return values
 
-    def having(self, condition: str) -> set[str]:
+    def subjects_with(self, condition: str) -> set[str]:
         """The subjects that meet a condition of the form `ATTRIBUTE=VALUE`."""
         if "=" not in condition:
             raise UserError(f'"{condition}" needs the form ATTRIBUTE=VALUE, as in gender=female')
@@ -92,7 +92,7 @@ class Attributes:
         return name_key(cell) in self._subjects_by_key
 
     def _is_data(self, row: Row) -> bool:
-        return not _HEADINGS.recognise(row) and any(self._is_subject(cell) for cell in row.cells)
+        return not _HEADINGS.is_header(row) and any(self._is_subject(cell) for cell in row.cells)
 
     def _find_subject_column(self, rows: list[Row]) -> int:
         """The suitably headed column that names the most subjects."""

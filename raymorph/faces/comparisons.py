@@ -43,7 +43,7 @@ def genuine_pairs(faces: Sequence[Face], seed: int) -> np.ndarray:
     return np.array(pairs, int).reshape(-1, 2)
 
 
-def probes(faces: Sequence[Face], seed: int, most: int) -> np.ndarray:
+def choose_probes(faces: Sequence[Face], seed: int, most: int) -> np.ndarray:
     """The fair probes (N, most) of each photo as a morph's source, in a seeded order. `NO_PROBE` fills a short row."""
     probe_indices = np.full((len(faces), most), NO_PROBE)
     for indices in _indices_by_subject(faces):

@@ -169,7 +169,7 @@ class FaceDetectorModel(NamedTuple):
     load: Callable[[Path], Detector]
 
 
-DETECTORS = {
+FACE_DETECTORS = {
     "dlib": FaceDetectorModel(DLIB_WEIGHTS, Dlib),
     "retinaface": FaceDetectorModel(RETINAFACE_WEIGHTS, RetinaFace),
 }

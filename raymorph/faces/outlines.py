@@ -27,7 +27,7 @@ class Outlines:
 
     def __call__(self, masters: Tensor) -> Tensor:
         """The points (N, 136) of each crop: x and y in turn, in shares of the crop's side."""
-        crops = png.to_bytes(cut(masters, MASTER, MASTER, CROP_SIDE))
+        crops = png.to_uint8(cut(masters, MASTER, MASTER, CROP_SIDE))
         channels_last = crops.permute(0, 2, 3, 1).contiguous().cpu().numpy()
         points = np.stack([self._median_points(pixels) for pixels in channels_last])
         return torch.from_numpy(points / CROP_SIDE).flatten(1).to(masters)

@@ -69,9 +69,9 @@ def _find_photo_columns(sheet: Sheet, first_pair: Row, finder: FaceFinder) -> tu
     candidates = [column for column in photo_columns if column not in sheet.headed("name")]
     if len(candidates) > 1:
         return _choose_by_content(sheet, first_pair, finder, candidates)
-    if sheet.is_named:
+    if sheet.has_required_headings:
         return sheet.headed("a")[0], sheet.headed("b")[0]
-    return sheet.position(0), sheet.position(1)
+    return sheet.nth_column(0), sheet.nth_column(1)
 
 
 def _choose_by_content(sheet: Sheet, first_pair: Row, finder: FaceFinder, candidates: list[int]) -> tuple[int, int]:

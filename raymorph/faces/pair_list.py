@@ -68,7 +68,7 @@ def read_pair_list(
 
 def _refuse_mistyped_first_pairs(sheet: Sheet, columns: PairColumns, finder: FaceFinder) -> None:
     """Refuses a line of two unknown words above the first pair. In a list without suffixes, it may be a pair too."""
-    if sheet.is_named or is_photo_name(sheet.sample[0].cell(columns.a)):
+    if sheet.has_required_headings or is_photo_name(sheet.sample[0].cell(columns.a)):
         return
     for row in sheet.skipped:
         looks_like_a_pair = row.cell(columns.b) and not _HEADING_WORD.search(row.cell(columns.a))

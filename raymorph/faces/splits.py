@@ -32,12 +32,12 @@ def assign_splits(
 
     free_subjects = roles_of_subject.keys() - splits.keys()
     ranking = sorted(free_subjects, key=lambda subject: _ranking_key(subject, seed))
-    new_splits = deal(len(ranking), Counter(splits.values()), shares)
+    new_splits = deal_splits(len(ranking), Counter(splits.values()), shares)
     new_splits.sort(key=SPLITS.index)
     return splits | dict(zip(ranking, new_splits, strict=True))
 
 
-def deal(count: int, taken: Counter[str], shares: tuple[float, ...]) -> list[str]:
+def deal_splits(count: int, taken: Counter[str], shares: tuple[float, ...]) -> list[str]:
     """The splits for `count` more subjects, where `taken` is the number of subjects that each split has already.
 
     Each goes to the split that is furthest behind its share. That is Sainte-Laguë's rule, which meets the shares

@@ -57,7 +57,7 @@ def label_from_table(path: StoragePath, sources: Sequence[str]) -> Labels:
     photos = PhotoIndex(sources)
 
     def is_data(row: Row) -> bool:
-        return not _HEADINGS.recognise(row) and any(is_photo_name(cell) or photos.find(cell) for cell in row.cells)
+        return not _HEADINGS.is_header(row) and any(is_photo_name(cell) or photos.find(cell) for cell in row.cells)
 
     sheet = Sheet(path, _HEADINGS, is_data)
     columns = _find_columns(sheet, photos)
@@ -98,10 +98,10 @@ def _refuse_lost_zeros(
 
 def _find_columns(sheet: Sheet, photos: PhotoIndex) -> _LabelColumns:
     """The columns as the header names them, or the first two of a table without a header."""
-    if not sheet.is_named:
+    if not sheet.has_required_headings:
         if sheet.header and _HEADINGS.count(sheet.header):
             raise sheet.header_error("the header needs the columns source and subject")
-        return _LabelColumns(source=sheet.position(0), subject=sheet.position(1))
+        return _LabelColumns(source=sheet.nth_column(0), subject=sheet.nth_column(1))
 
     subject_column = sheet.column("subject")
     assert subject_column is not None  # The sheet has the required headings.
@@ -164,7 +164,7 @@ class _LabelReader:
     def _check_shape(self, row: Row) -> None:
         """Refuses a row with more cells than have a meaning, or with a second photo in place of the subject."""
         where = self.sheet.where(row)
-        if self.sheet.is_named:
+        if self.sheet.has_required_headings:
             self.sheet.check_width(row)
         elif len(self.sheet.columns_of(row)) > 2:
             raise UserError(f"{where}: more than two columns need a header, such as source,subject,role")

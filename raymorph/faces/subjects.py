@@ -38,7 +38,7 @@ def full_names(pairs: Iterable[Sequence[str]], flag: str, collection: str, known
     return [(full_name(first), full_name(second)) for first, second in pairs]
 
 
-def people(same_person: Iterable[NamePair]) -> list[list[str]]:
+def group_names_by_person(same_person: Iterable[NamePair]) -> list[list[str]]:
     """Joins pairs of names into the list of each person's names. The second name of a person's first pair leads."""
     groups: list[list[str]] = []
     for first, second in same_person:
@@ -54,7 +54,9 @@ def people(same_person: Iterable[NamePair]) -> list[list[str]]:
     return groups
 
 
-def merged(labels: Labels, groups: Iterable[Sequence[str]], splits: Mapping[str, str], named: set[str]) -> Labels:
+def merge_subjects(
+    labels: Labels, groups: Iterable[Sequence[str]], splits: Mapping[str, str], named: set[str]
+) -> Labels:
     """The labels with one subject for each group of names that are one person.
 
     `splits` has the split of each stored subject, and `named` the stored subjects that `Face.is_named` holds for.

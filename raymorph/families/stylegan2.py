@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from raymorph.errors import UserError
 from raymorph.families.family import Family
-from raymorph.generators.e4e import Encoder
+from raymorph.generators.e4e import E4eEncoder
 from raymorph.generators.generator import Generator
 from raymorph.generators.stylegan2 import Synthesis
 from raymorph.pretrained.checkpoints import Checkpoint
@@ -44,7 +44,7 @@ def load_stylegan2(path: Path) -> Generator:
         bias = checkpoint.tensors.get(f"decoder.{layer}.activate.bias")
         widths.append(latent_length if bias is None else bias.numel())  # `fill` reports a missing layer.
     with torch.device("meta"):
-        encoder = Encoder(latent_length, style_count)
+        encoder = E4eEncoder(latent_length, style_count)
         decoder = Synthesis(latent_length, widths)
     networks = nn.ModuleDict({"encoder": encoder, "decoder": decoder})
     checkpoint.fill(SameKeys(networks, ()), unused=("decoder.style.",))  # The mapping from Z to W is not needed.

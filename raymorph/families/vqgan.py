@@ -14,7 +14,7 @@ from raymorph.views import View
 
 
 def read_snapshot(tensors: dict[str, Tensor], record: dict[str, Any]) -> TrainedGenerator:
-    networks = vqgan.networks(vqgan.Shape(**record["shape"]))
+    networks = vqgan.build_autoencoder(vqgan.VqganShape(**record["shape"]))
     networks.load_state_dict(tensors)
     spread_of_codes = tensors["codebook.codes"].std(0).mean().item()
     generator = Generator(

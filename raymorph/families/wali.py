@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from raymorph.families.family import Family, TrainedGenerator, Training
 from raymorph.generators.generator import Generator
-from raymorph.generators.wali import Shape
+from raymorph.generators.wali import WaliShape
 from raymorph.training.wali_settings import Train
 from raymorph.training.wali_trainer import WaliTrainer
 from raymorph.views import View
@@ -18,8 +18,8 @@ GRID = "grid"
 
 
 def read_snapshot(tensors: dict[str, Tensor], record: dict[str, Any]) -> TrainedGenerator:
-    shape = Shape(**record["shape"] | {"widths": tuple(record["shape"]["widths"])})
-    encoder, decoder = shape.autoencoder()
+    shape = WaliShape(**record["shape"] | {"widths": tuple(record["shape"]["widths"])})
+    encoder, decoder = shape.build_autoencoder()
     nn.ModuleDict({"encoder": encoder, "decoder": decoder}).load_state_dict(tensors)
     colours = record["training"].get("colours")
     generator = Generator(encoder, decoder, View(*record["view"]), shape.size, colours=colours)

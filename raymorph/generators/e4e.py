@@ -92,7 +92,7 @@ def _upsample_and_add(coarse: Tensor, fine: Tensor) -> Tensor:
     return fine + F.interpolate(coarse, fine.shape[2:], mode="bilinear", align_corners=True)
 
 
-class Encoder(nn.Module):
+class E4eEncoder(nn.Module):
     """Maps images of any side to W+ latents (N, styles, latent). No gradient reaches the images."""
 
     latent_avg: Tensor

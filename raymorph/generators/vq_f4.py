@@ -38,8 +38,8 @@ _OLD_ATTENTION_NAMES = {"to_q": "query", "to_k": "key", "to_v": "value", "to_out
 
 
 class _PublishedLayout(SameKeys):
-    def slots(self) -> dict[str, str]:
-        return {_published_name(key): key for key in super().slots()}
+    def key_map(self) -> dict[str, str]:
+        return {_published_name(key): key for key in super().key_map()}
 
 
 def _published_name(key: str) -> str:

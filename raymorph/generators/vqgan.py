@@ -17,7 +17,7 @@ DISTANCES_AT_A_TIME = {"cpu": 1 << 19, "cuda": 1 << 26}
 
 
 @dataclass(frozen=True)
-class Shape:
+class VqganShape:
     """The sizes of a VQGAN's networks. Snapshots store them under these names."""
 
     width: int
@@ -33,7 +33,7 @@ class Shape:
 class VqganEncoder(nn.Module):
     """Maps images to latents (N, channels, side / 4, side / 4), which are not yet quantised."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: VqganShape) -> None:
         super().__init__()
         self.layers = nn.Sequential(
             nn.Conv2d(3, shape.width // 2, 4, stride=2, padding=1),
@@ -51,7 +51,7 @@ class VqganEncoder(nn.Module):
 class VqganDecoder(nn.Module):
     """Maps latents to images in about [0, 1]."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: VqganShape) -> None:
         super().__init__()
         self.layers = nn.Sequential(
             nn.Conv2d(shape.channels, shape.width, 3, padding=1),
@@ -73,7 +73,7 @@ class Codebook(nn.Module):
     shares: Tensor
     """The running share of positions that chose each code."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: VqganShape) -> None:
         super().__init__()
         self.register_buffer("codes", torch.randn(shape.codes, shape.channels))
         self.register_buffer("shares", torch.zeros(shape.codes))
@@ -99,7 +99,7 @@ class Codebook(nn.Module):
         return codes + (latents - latents.detach())
 
 
-def patch_critic(width: int) -> nn.Module:
+def build_patch_critic(width: int) -> nn.Module:
     """A new critic that gives a score to each patch of about 34 px."""
     return nn.Sequential(
         nn.Conv2d(3, width // 4, 4, stride=2, padding=1),
@@ -112,6 +112,6 @@ def patch_critic(width: int) -> nn.Module:
     )
 
 
-def networks(shape: Shape) -> nn.ModuleDict:
+def build_autoencoder(shape: VqganShape) -> nn.ModuleDict:
     """A new encoder, codebook and decoder, under the names that snapshots store."""
     return nn.ModuleDict({"encoder": VqganEncoder(shape), "codebook": Codebook(shape), "decoder": VqganDecoder(shape)})

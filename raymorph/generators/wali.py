@@ -19,7 +19,7 @@ SMALLEST_SIDE = 4
 
 
 @dataclass(frozen=True)
-class Shape:
+class WaliShape:
     """The sizes of WALI's networks. Snapshots store them under these names."""
 
     latent: int
@@ -36,11 +36,11 @@ class Shape:
         """The side of an image."""
         return 2 << len(self.widths)
 
-    def autoencoder(self) -> tuple[nn.Module, nn.Module]:
+    def build_autoencoder(self) -> tuple[nn.Module, nn.Module]:
         """A new encoder and decoder of this shape."""
         if self.grid:
             return GridEncoder(self, self.grid), GridDecoder(self, self.grid)
-        return Encoder(self), Decoder(self)
+        return FlatEncoder(self), FlatDecoder(self)
 
     def widths_from(self, side: int) -> tuple[int, ...]:
         """The channels at `side`, a power of two, and at each larger side."""
@@ -80,10 +80,10 @@ def _as_grid(vectors: Tensor, side: int) -> Tensor:
     return vectors.unflatten(1, (side, side, -1)).permute(0, 3, 1, 2)
 
 
-class Encoder(nn.Module):
+class FlatEncoder(nn.Module):
     """The encoder (the paper's G_z) for a flat latent."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: WaliShape) -> None:
         super().__init__()
         self.layers = nn.Sequential(
             *_halving_layers(shape.widths),
@@ -95,13 +95,13 @@ class Encoder(nn.Module):
         return _on_sphere(self.layers(2 * images - 1).to(images.dtype))
 
 
-class Decoder(nn.Module):
+class FlatDecoder(nn.Module):
     """The decoder (the paper's G_x) for a flat latent. It upsamples and then convolves, which leaves no chequerboard.
 
     Only a latent's direction counts, so optimisation cannot drive it to lengths that training never saw.
     """
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: WaliShape) -> None:
         super().__init__()
         self.project = nn.Sequential(*_with_activation(nn.Linear(shape.latent, SMALLEST_SIDE**2 * shape.widths[0])))
         self.layers = nn.Sequential(*_doubling_layers(shape.widths), nn.Conv2d(shape.widths[-1], 3, 3, padding=1))
@@ -114,7 +114,7 @@ class Decoder(nn.Module):
 class GridEncoder(nn.Module):
     """The encoder for a grid latent. Sharing weights across the grid learns far more from few faces."""
 
-    def __init__(self, shape: Shape, side: int) -> None:
+    def __init__(self, shape: WaliShape, side: int) -> None:
         super().__init__()
         widths = shape.widths_from(side)
         self.layers = nn.Sequential(
@@ -133,7 +133,7 @@ class GridEncoder(nn.Module):
 class GridDecoder(nn.Module):
     """The decoder for a grid latent. Its last layer writes 2×2 pixels at a time, so none runs at full size."""
 
-    def __init__(self, shape: Shape, side: int) -> None:
+    def __init__(self, shape: WaliShape, side: int) -> None:
         super().__init__()
         self.side = side
         widths = shape.widths_from(side)[:-1]
@@ -156,7 +156,7 @@ class GridDecoder(nn.Module):
 class Critic(nn.Module):
     """The critic (the paper's C), which gives one score to an image and a latent together."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: WaliShape) -> None:
         super().__init__()
         width = shape.widths[0]
         self.image = nn.Sequential(

@@ -91,7 +91,7 @@ def _images_by_collection_table(census: Census) -> str:
 def _subjects_table(selection: Selection, census: Census) -> str:
     seen_by_generators: set[str] = set()
     for finished in selection.finished:
-        seen_by_generators.update(finished.seen(selection.faces))
+        seen_by_generators.update(finished.training_subjects(selection.faces))
     rows = []
     for split, subjects in sorted(census.subjects_by_split.items()):
         rows.append((split, len(subjects), len(subjects & seen_by_generators)))

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import NamedTuple, TextIO
 
 from raymorph.mad.exported import ATTACK, BONA_FIDE, IMAGE_COLUMNS, LIVE, SOURCE_COLUMNS, ImageRecord, file_name
-from raymorph.metrics.tables import as_text
+from raymorph.metrics.tables import escape_formula
 from raymorph.settings import Export
 from raymorph.storage import files
 from raymorph.storage.paths import StoragePath
@@ -51,7 +51,7 @@ def _lines_of(
 ) -> Iterator[_Line]:
     """An image's line in each list that has it."""
     values = [getattr(record, column) for column in MANIFEST_COLUMNS]
-    cells = ["" if value is None else as_text(str(value)) for value in values]
+    cells = ["" if value is None else escape_formula(str(value)) for value in values]
     yield _Line("manifest.csv", cells, MANIFEST_COLUMNS)
     if settings.format != "webdataset" and record.label != LIVE:
         for list_path in ("labels.csv", f"{record.split}/labels.csv"):

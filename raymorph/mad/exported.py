@@ -70,7 +70,7 @@ def file_name(image_id: str, label: str, run_name: str, settings: Export) -> str
     return revelio_prefixes[label] + name
 
 
-def encoded(image: Image.Image, settings: Export, notice: str, facts: Mapping[str, Any]) -> bytes:
+def encode_image(image: Image.Image, settings: Export, notice: str, facts: Mapping[str, Any]) -> bytes:
     """An image's file, whose metadata holds the notice of what it is and the facts of how it was made."""
     if settings.codec == "png":
         text = {name: value if isinstance(value, str) else json.dumps(value) for name, value in facts.items()}

@@ -54,7 +54,7 @@ class Framing:
         cut_rows, cut_columns = _axes(self.view, self.cut_size)
         row_matrix = _recut_matrix(stored_rows, cut_rows, self.master_size)
         column_matrix = _recut_matrix(stored_columns, cut_columns, self.master_size)
-        return png.picture(row_matrix @ image @ column_matrix.T)
+        return png.to_pil(row_matrix @ image @ column_matrix.T)
 
     def live(self, master: bytes) -> Image.Image:
         """A probe as a detector gets it: at the size of the other images, but through no medium."""

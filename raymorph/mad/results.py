@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raymorph.mad.protocol import BASELINE_SET, BONA_FIDE, CONTROL, MORPH, RECONSTRUCTION, all_but
-from raymorph.metrics.detection import APCERS, Curve, Scored, ratio
+from raymorph.metrics.detection import APCERS, DetCurve, ScoredImages, d_eer_ratio
 from raymorph.metrics.intervals import NOBODY, Estimate, Resamples, share
 from raymorph.morphing.methods import BASELINE
 from raymorph.workspace.runs import Run
@@ -45,7 +45,7 @@ class Detection:
         self.detector = detector
         self.runs = runs
         self.split = split
-        self.curves: dict[tuple[str, str], Curve] = {}
+        self.curves: dict[tuple[str, str], DetCurve] = {}
         """The DET curves, by training set and tested run."""
         self.figures: dict[tuple[str, str, str], Estimate] = {}
         """The figures, by training set, tested run and metric."""
@@ -92,12 +92,12 @@ class Detection:
                 **estimate._asdict(),
             }
 
-    def _as_arrays(self, scores: Sequence[DetectorScore]) -> Scored:
+    def _as_arrays(self, scores: Sequence[DetectorScore]) -> ScoredImages:
         """The scores, each with the numbers of its one or two subjects."""
         subjects = np.full((len(scores), 2), NOBODY)
         for row, score in enumerate(scores):
             subjects[row, : len(score.subjects)] = [self._subject_numbers[subject] for subject in score.subjects]
-        return Scored(np.array([score.score for score in scores]), subjects)
+        return ScoredImages(np.array([score.score for score in scores]), subjects)
 
     def _add_curve(self, trained_on: str, kind: str, run_name: str, resolved_only: bool) -> None:
         """Adds the curve and the figures of a run's morphs, or of a control, against photos of the same collections."""
@@ -106,7 +106,7 @@ class Detection:
         photos = [photo for photo in self._scores[trained_on, BONA_FIDE, ""] if photo.collection in collections]
         if not photos:
             return
-        curve = Curve(self._as_arrays(photos), self._as_arrays(attacks))
+        curve = DetCurve(self._as_arrays(photos), self._as_arrays(attacks))
         figures, resampled_d_eers = curve.figures(self._resamples)
         self.curves[trained_on, run_name] = curve
         self._d_eers[trained_on, run_name] = (figures["d_eer"], resampled_d_eers)
@@ -144,6 +144,6 @@ class Detection:
         baseline_d_eer = self._d_eers.get((self.baseline_set, run_name))
         if not varied_d_eer or not baseline_d_eer or self.runs[run_name].method == BASELINE:
             return
-        estimate = ratio(varied_d_eer, baseline_d_eer)
+        estimate = d_eer_ratio(varied_d_eer, baseline_d_eer)
         if estimate:
             self.figures[trained_on, run_name, "d_eer_ratio"] = estimate

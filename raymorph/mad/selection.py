@@ -8,7 +8,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from raymorph.errors import UserError, suggest
-from raymorph.faces.comparisons import probes
+from raymorph.faces.comparisons import choose_probes
 from raymorph.faces.labels import SPLITS, Face
 from raymorph.faces.names import normal_name
 from raymorph.mad.framing import Framing, shared_framing
@@ -60,7 +60,7 @@ class Selection:
 
     def probe_of(self) -> dict[str, Face]:
         """A live photo for each photo that has one, by face id."""
-        probe_indices = probes(self.faces, self.framing.seed, 1)[:, 0].tolist()
+        probe_indices = choose_probes(self.faces, self.framing.seed, 1)[:, 0].tolist()
         probe_of = {}
         for face, probe_index in zip(self.faces, probe_indices, strict=True):
             if probe_index >= 0:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from raymorph.errors import UserError
-from raymorph.faces.detection import DETECTORS
+from raymorph.faces.detection import FACE_DETECTORS
 from raymorph.mad.selection import Selection
 from raymorph.recognition.catalog import BUILT_IN
 from raymorph.workspace.credits import credits_of
@@ -59,7 +59,7 @@ def _ingredients_of_run(workspace: Workspace, finished: FinishedRun) -> Iterator
     yield Ingredient(collection, "Photos", _collection_terms(workspace, collection))
 
     face_detector = workspace.collection(collection)["detector"]
-    yield Ingredient(face_detector, "Face detector", DETECTORS[face_detector].weights.terms)
+    yield Ingredient(face_detector, "Face detector", FACE_DETECTORS[face_detector].weights.terms)
 
     training_collections = {subject.partition("/")[0] for subject in run.training["subjects"]}
     for name in sorted(training_collections):

@@ -20,7 +20,7 @@ _SMALLEST_DIVISOR = 1e-9
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredImages:
     """A detector's scores of some images, and the people in them."""
 
     scores: np.ndarray
@@ -81,10 +81,10 @@ class _ErrorCounts(NamedTuple):
         return float(self.bona_fide_flagged[threshold_index] / self.bona_fide_count)
 
 
-class Curve:
+class DetCurve:
     """A detector's DET curve: its errors on some bona fide images and morphs, at every threshold that changes them."""
 
-    def __init__(self, bona_fide: Scored, morphs: Scored) -> None:
+    def __init__(self, bona_fide: ScoredImages, morphs: ScoredImages) -> None:
         self.bona_fide = bona_fide
         self.morphs = morphs
         self._thresholds = np.unique(np.concatenate([bona_fide.scores, morphs.scores, [np.inf]]))
@@ -94,7 +94,7 @@ class Curve:
         self._errors = self._count_errors(np.ones(len(bona_fide.scores)), np.ones(len(morphs.scores)))
 
     @property
-    def sides(self) -> tuple[Scored, Scored]:
+    def sides(self) -> tuple[ScoredImages, ScoredImages]:
         """The bona fide images and the morphs."""
         return self.bona_fide, self.morphs
 
@@ -137,7 +137,7 @@ class Curve:
         return _ErrorCounts(morphs_passed, bona_fide_flagged=bona_fide_passed[-1] - bona_fide_passed)
 
 
-def ratio(numerator: tuple[Estimate, np.ndarray], denominator: tuple[Estimate, np.ndarray]) -> Estimate | None:
+def d_eer_ratio(numerator: tuple[Estimate, np.ndarray], denominator: tuple[Estimate, np.ndarray]) -> Estimate | None:
     """The ratio of two D-EERs on the same images, or None if the denominator's interval reaches 0.
 
     Each D-EER comes with its value in each of the same resamples.

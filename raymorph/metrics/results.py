@@ -9,7 +9,7 @@ import numpy as np
 
 from raymorph.metrics.genuine import recognises
 from raymorph.metrics.intervals import Estimate
-from raymorph.metrics.vulnerability import Figure, Gmap, mean_gmap
+from raymorph.metrics.vulnerability import FigureKey, Gmap, mean_gmap
 
 
 class Subgroup(NamedTuple):
@@ -136,9 +136,9 @@ class MorphGroup:
     probes_per_subject: int
     attacks: list[Attack]
     """One for each system, or none if no morph was scored."""
-    figures: dict[Figure, Estimate]
-    subgroup_figures: dict[Subgroup, dict[Figure, Estimate]]
-    resampled_gmaps: dict[Figure, np.ndarray]
+    figures: dict[FigureKey, Estimate]
+    subgroup_figures: dict[Subgroup, dict[FigureKey, Estimate]]
+    resampled_gmaps: dict[FigureKey, np.ndarray]
     """The G-MAP over all systems, in each resample of the pair set's people."""
     galleries: dict[str, list[GalleryItem]]
     """The example morphs, by the gallery's title."""
@@ -148,7 +148,7 @@ class MorphGroup:
     @property
     def face_found(self) -> Estimate:
         """The share of morphs in which a face is detected. Only a group with a run has it."""
-        return self.figures[Figure("face_found")]
+        return self.figures[FigureKey("face_found")]
 
     def attacks_black_box_first(self) -> list[Attack]:
         """The attacks in the order in which they are shown."""
@@ -164,7 +164,7 @@ def unseen_groups_by_pair_set(groups: Sequence[MorphGroup]) -> dict[str, list[Mo
     return dict(sorted(by_pair_set.items()))
 
 
-def gmap_over_methods(groups: Sequence[MorphGroup]) -> dict[Figure, Estimate]:
+def gmap_over_methods(groups: Sequence[MorphGroup]) -> dict[FigureKey, Estimate]:
     """The mean G-MAP of the methods that morphed one pair set, for each FMR and medium. One method alone has none."""
     groups_by_method = defaultdict(list)
     for group in groups:

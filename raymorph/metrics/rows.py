@@ -5,7 +5,7 @@ from typing import Any
 
 from raymorph.metrics.intervals import Estimate
 from raymorph.metrics.results import Attack, MorphGroup, gmap_over_methods, unseen_groups_by_pair_set
-from raymorph.metrics.vulnerability import Figure
+from raymorph.metrics.vulnerability import FigureKey
 
 MetricRow = dict[str, Any]
 
@@ -40,7 +40,9 @@ def _pair_set_rows(groups: Sequence[MorphGroup]) -> Iterator[MetricRow]:
     return _figure_rows(gmap_over_methods(groups), attacks, labels)
 
 
-def _figure_rows(figures: dict[Figure, Estimate], attacks: Sequence[Attack], labels: MetricRow) -> Iterator[MetricRow]:
+def _figure_rows(
+    figures: dict[FigureKey, Estimate], attacks: Sequence[Attack], labels: MetricRow
+) -> Iterator[MetricRow]:
     for figure, estimate in figures.items():
         row = labels | figure._asdict() | estimate._asdict()
         involved = _attacks_behind(figure, attacks)
@@ -57,7 +59,7 @@ def _figure_rows(figures: dict[Figure, Estimate], attacks: Sequence[Attack], lab
         yield row
 
 
-def _attacks_behind(figure: Figure, attacks: Sequence[Attack]) -> list[Attack]:
+def _attacks_behind(figure: FigureKey, attacks: Sequence[Attack]) -> list[Attack]:
     """The attacks whose scores went into a figure."""
     if figure.metric == "face_found":
         return []

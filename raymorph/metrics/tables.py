@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from raymorph.metrics.intervals import Estimate
 
-TITLES = {
+METRIC_TITLES = {
     "mmpmr": "MMPMR",
     "worst_case_mmpmr": "Bound",
     "mmpmr_minmax": "MinMax",
@@ -114,7 +114,7 @@ class Table:
         return "".join(f"{line}\n" for line in lines).encode()
 
 
-def as_text(cell: str) -> str:
+def escape_formula(cell: str) -> str:
     """A CSV cell, with an apostrophe in front if a spreadsheet would otherwise run it as a formula."""
     return f"'{cell}" if _FORMULA_START.match(cell) else cell
 
@@ -140,15 +140,15 @@ def _csv_columns(heading: str, cells: Sequence[Cell | str | None]) -> list[list[
     """
     figures = [cell if isinstance(cell, Cell) else None for cell in cells]
     if not any(figures):
-        return [[as_text(str(cell or "")) for cell in (heading, *cells)]]
+        return [[escape_formula(str(cell or "")) for cell in (heading, *cells)]]
 
     columns = []
     for text_index, suffix in enumerate(("", " low", " high")):
         numbers = [figure.texts()[text_index] if figure else "" for figure in figures]
-        columns.append([as_text(f"{heading}{suffix}"), *numbers])
+        columns.append([escape_formula(f"{heading}{suffix}"), *numbers])
     if any(figure and figure.is_white_box for figure in figures):
         flags = [str(figure.is_white_box) if figure else "" for figure in figures]
-        columns.append([as_text(f"{heading} white box"), *flags])
+        columns.append([escape_formula(f"{heading} white box"), *flags])
     return columns
 
 

@@ -68,7 +68,7 @@ def time_morphs(
     with ThreadPoolExecutor(1) as png_encoder:
         for batch_pairs in torch.tensor(pairs, device=device).split(batch):
             morphs = morpher.morph(faces[batch_pairs[:, 0]], faces[batch_pairs[:, 1]])
-            files += [png_encoder.submit(png.encode_morph, image) for image in png.to_bytes(morphs).cpu()]
+            files += [png_encoder.submit(png.encode_morph, image) for image in png.to_uint8(morphs).cpu()]
             progress(len(batch_pairs))
     return [file.result() for file in files], (now(device) - start) / len(pairs)
 

@@ -15,7 +15,7 @@ Objective = Callable[[Tensor], Tensor]
 """Maps latents (N, ...) to one loss for each sample, (N,)."""
 
 
-class Rule(Protocol):
+class UpdateRule(Protocol):
     """An update rule, which chooses the points that `minimise` tries. Points are flat latents (N, D)."""
 
     def propose(self, point: Tensor, loss: Tensor, gradient: Tensor) -> Tensor:
@@ -25,7 +25,7 @@ class Rule(Protocol):
         """The point to keep when the passes are spent."""
 
 
-def minimise(objective: Objective, start: Tensor, rule: Rule, passes: int) -> Tensor:
+def minimise(objective: Objective, start: Tensor, rule: UpdateRule, passes: int) -> Tensor:
     """The latents that `rule` reaches from `start` in `passes` forward and backward passes.
 
     A sample whose loss is not finite at the start becomes NaN.
@@ -119,18 +119,20 @@ class LBFGS:
     MIN_COSINE = 1e-3
     """A step's curvature is used only if the cosine between s and y is above this."""
 
-    def __init__(self, reach: float, flatness: Callable[[int], float] = lambda _: 2.5, onward: float = 0) -> None:
+    def __init__(
+        self, reach: float, flatness: Callable[[int], float] = lambda _: 2.5, extrapolation: float = 0
+    ) -> None:
         """`reach` is the longest step, as a root mean square over the latent's coordinates.
 
         `flatness` maps the number of steps taken to a factor: directions not yet explored are taken to be that many
         times flatter than the last step's. The textbook estimate, s·y / y·y, reads the kinks of ReLU networks as
         curvature and needs half as many passes again.
 
-        The result lies the share `onward` of the way to the next proposal, which puts the last gradient to use.
+        The result lies the share `extrapolation` of the way to the next proposal, which puts the last gradient to use.
         """
         self.max_reach = reach
         self.flatness = flatness
-        self.onward = onward
+        self.onward = extrapolation
         self.steps = 0
         self.history: deque[_CurvaturePair] = deque(maxlen=self.MEMORY)
 

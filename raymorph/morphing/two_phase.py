@@ -17,8 +17,8 @@ from raymorph.generators.generator import Generator
 from raymorph.morphing.blending import lerp
 from raymorph.morphing.colours import recoloured
 from raymorph.morphing.morpher import InvertedFaces, Morpher
-from raymorph.morphing.optimiser import LBFGS, Adam, Objective, Rule, minimise
-from raymorph.morphing.whitening import whitening
+from raymorph.morphing.optimiser import LBFGS, Adam, Objective, UpdateRule, minimise
+from raymorph.morphing.whitening import whitening_matrix
 from raymorph.recognition.system import System, worst_case
 from raymorph.views import MASTER, View, cut
 
@@ -73,7 +73,7 @@ class TwoPhase(Morpher):
         self.latent_shape: torch.Size | None = None
         if search.whiten and search.morph_passes:
             any_latent = self._encode_grey(like=self.systems[0].mean)
-            self.whitening = whitening(self._weighted_embeddings, any_latent.flatten(1))
+            self.whitening = whitening_matrix(self._weighted_embeddings, any_latent.flatten(1))
 
     def with_passes(self, face_passes: int, morph_passes: int) -> Self:
         """A morpher with the same networks that spends so many passes in each phase."""
@@ -154,7 +154,7 @@ class TwoPhase(Morpher):
         def latents_at(offsets: Tensor) -> Tensor:
             return torch.addmm(start, offsets, self.whitening)
 
-        rule = LBFGS(LBFGS_REACH, flatness, onward=0.5)
+        rule = LBFGS(LBFGS_REACH, flatness, extrapolation=0.5)
         best_offsets = minimise(lambda offsets: loss(latents_at(offsets)), torch.zeros_like(start), rule, passes)
         return latents_at(best_offsets)
 
@@ -187,13 +187,13 @@ class TwoPhase(Morpher):
         ]
         return torch.stack(terms).sum(0)
 
-    def update_rule(self) -> Rule:
+    def update_rule(self) -> UpdateRule:
         """A fresh state of the chosen optimiser."""
         if self.search.optimiser == "fast":
             return LBFGS(self.generator.stride * LBFGS_REACH)
         return Adam(self.generator.stride * ADAM_RATE)
 
-    def minimise(self, loss: Objective, start: Tensor, rule: Rule, passes: int) -> Tensor:
+    def minimise(self, loss: Objective, start: Tensor, rule: UpdateRule, passes: int) -> Tensor:
         """Minimises the loss, to which the generator's prior is added if it has one."""
         prior = self.generator.prior
         if prior is None:

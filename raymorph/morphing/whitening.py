@@ -15,7 +15,7 @@ DAMPING = 0.3
 """A share of the mean response. Without it, steps run far along directions that training never used."""
 
 
-def whitening(embed: Callable[[Tensor], Tensor], like: Tensor) -> Tensor:
+def whitening_matrix(embed: Callable[[Tensor], Tensor], like: Tensor) -> Tensor:
     """The symmetric (D, D) matrix (E[JᵀJ] + damping)^-½ for `embed`'s Jacobian J, over latents from N(0, I).
 
     `like` is any latents (N, D); only their length, type and device count.

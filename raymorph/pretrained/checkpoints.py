@@ -62,7 +62,7 @@ class CheckpointLayout:
     names: Sequence[str]
     """The published name of each of the network's `weighted_layers`, in their order."""
 
-    def slots(self) -> dict[str, str]:
+    def key_map(self) -> dict[str, str]:
         """Maps each key of the published file to the key in our network."""
         our_layers = weighted_layers(self.network).items()
         our_keys = {}
@@ -72,10 +72,10 @@ class CheckpointLayout:
                     our_keys[f"{published_name}.{tensor_name}"] = f"{our_name}.{tensor_name}"
         return our_keys
 
-    def layout(self) -> dict[str, torch.Size]:
+    def shapes(self) -> dict[str, torch.Size]:
         """The shape of the tensor that the published file must have under each key."""
         state = self.network.state_dict()
-        return {published_key: state[our_key].shape for published_key, our_key in self.slots().items()}
+        return {published_key: state[our_key].shape for published_key, our_key in self.key_map().items()}
 
 
 def weighted_layers(network: nn.Module) -> dict[str, nn.Module]:
@@ -108,13 +108,13 @@ class Checkpoint:
         The file must have exactly the network's tensors, apart from keys that begin with one of `unused`, such as a
         classifier's.
         """
-        expected_shapes = port.layout()
+        expected_shapes = port.shapes()
         shapes = {key: tensor.shape for key, tensor in self.tensors.items() if not key.startswith(unused)}
         if shapes != expected_shapes:
             reason = self._describe_mismatch(shapes, expected_shapes)
             raise UserError(f"{self.path} is not {self.model}: {reason}; {self.remedy}")
         counters = {key: torch.tensor(0) for key in port.network.state_dict() if key.endswith(_BATCH_COUNTER)}
-        weights = {our_key: self.tensors[published_key].float() for published_key, our_key in port.slots().items()}
+        weights = {our_key: self.tensors[published_key].float() for published_key, our_key in port.key_map().items()}
         port.network.load_state_dict(weights | counters, assign=True)
         return port.network
 

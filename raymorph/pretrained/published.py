@@ -24,5 +24,5 @@ class Published(NamedTuple):
 class SameKeys(CheckpointLayout):
     """The layout of a network whose tensors already have their published names."""
 
-    def slots(self) -> dict[str, str]:
+    def key_map(self) -> dict[str, str]:
         return {key: key for key in self.network.state_dict() if not key.endswith("num_batches_tracked")}

@@ -48,7 +48,7 @@ class Weights:
     """Whether pip installs it, with face-recognition-models. Other models lie in the weights folder."""
 
     @property
-    def how_to_get(self) -> str:
+    def install_flag(self) -> str:
         """The flag of `raymorph weights MODEL` that installs it."""
         return "--download" if self.download else "--adopt FILE"
 

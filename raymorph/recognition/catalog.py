@@ -124,7 +124,7 @@ def _onnx_description_files() -> dict[str, StoragePath]:
     return description_files
 
 
-def named_numbers(entries: Iterable[str], default: float | None = None) -> dict[str, float]:
+def parse_named_numbers(entries: Iterable[str], default: float | None = None) -> dict[str, float]:
     """Reads entries of the form NAME:NUMBER or module:factory:NUMBER, and returns each system's number.
 
     The number may be left out if there is a default.
@@ -154,7 +154,7 @@ def _split_entry(entry: str, default: float | None) -> tuple[str, float | None]:
 
 def find_weighted(entries: Iterable[str]) -> list[tuple[InstalledSystem, float]]:
     """The systems to optimise or train against, each with its weight in the loss."""
-    weights = named_numbers(entries, default=1.0)
+    weights = parse_named_numbers(entries, default=1.0)
     for name, weight in weights.items():
         if weight <= 0:
             raise UserError(f'the weight of the FR system "{name}" is {weight:g}; it must be above 0')

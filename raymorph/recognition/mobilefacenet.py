@@ -60,7 +60,7 @@ class _Bottleneck(nn.Module):
         return x + self.body(x) if self.has_shortcut else self.body(x)
 
 
-def network() -> nn.Sequential:
+def build_network() -> nn.Sequential:
     """A new MobileFaceNet with random weights."""
     layers = [*_conv(3, 64, kernel=3, stride=2), nn.ReLU6()]
     layers += [*_conv(64, 64, kernel=3, groups=64), nn.ReLU(inplace=True)]
@@ -79,6 +79,6 @@ def load(path: Path, description: Description) -> System:
     tensors = []
     for prefix in PUBLISHED_LAYER_ORDER:
         tensors += [tensor for key, tensor in published.items() if key.startswith(prefix)]
-    model = network()
+    model = build_network()
     model.load_state_dict(dict(zip(model.state_dict(), tensors, strict=True)))
     return System(model, description)

@@ -32,9 +32,9 @@ class _DescriptionFile:
 
 def read_description(path: StoragePath) -> tuple[Description, str | None]:
     """The description in a YAML file, and the name of the embedding's output if the file gives it."""
-    from raymorph.validation import read_yaml, validated
+    from raymorph.validation import build_settings, read_yaml
 
-    file = validated(_DescriptionFile, read_yaml(path), str(path))
+    file = build_settings(_DescriptionFile, read_yaml(path), str(path))
     if file.comparator == "euclidean" and file.impostor_distance is None:
         raise UserError(f"{path}: add impostor_distance, the usual distance between two people's embeddings")
     height, width = file.size if isinstance(file.size, tuple) else (file.size, file.size)

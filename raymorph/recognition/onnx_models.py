@@ -41,7 +41,7 @@ def examine(name: str, description_file: StoragePath) -> InstalledSystem:
     return InstalledSystem(
         name,
         file,
-        sha256=hashlib.sha256(b"".join([file.data, *file.beside.values()])).hexdigest(),
+        sha256=hashlib.sha256(b"".join([file.data, *file.companions.values()])).hexdigest(),
         description=description,
         loader=partial(load, output=output, convert=not graph.is_scored_by_runtime),
         variant=_variant(graph, system),

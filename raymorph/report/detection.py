@@ -7,7 +7,7 @@ from typing import Any
 
 from raymorph.mad.protocol import ALL_BUT, ALL_METHODS_SET, CONTROL_SET, all_but
 from raymorph.mad.results import Detection
-from raymorph.metrics.detection import APCERS, Curve
+from raymorph.metrics.detection import APCERS, DetCurve
 from raymorph.metrics.tables import Cell, Table
 from raymorph.morphing.methods import BASELINE
 from raymorph.storage.hashing import slug
@@ -70,10 +70,10 @@ class Subsection:
         tables += [self._unseen_table(), self._trace_table(), self._control_table()]
         return [table for table in tables if table.rows]
 
-    def curves_by_test(self) -> dict[str, dict[str, Curve]]:
+    def curves_by_test(self) -> dict[str, dict[str, DetCurve]]:
         """Each tested run's curves, by training set. Of the sets that lack a method, only the run's own is shown."""
         curves = self.detection.curves
-        panels: dict[str, dict[str, Curve]] = {run_name: {} for run_name in self.tested_runs()}
+        panels: dict[str, dict[str, DetCurve]] = {run_name: {} for run_name in self.tested_runs()}
         for run_name, panel in panels.items():
             for trained_on in self.training_sets():
                 lacks_this_method = trained_on == self.detection.training_set_without(run_name)
@@ -97,7 +97,7 @@ class Subsection:
         for metric, apcer in APCERS.items():
             yield from self._too_few_samples_warning(metric, apcer)
 
-    def _morph_curves(self) -> dict[tuple[str, str], Curve]:
+    def _morph_curves(self) -> dict[tuple[str, str], DetCurve]:
         """The curves by training set and tested run, without those of the controls."""
         return {
             (trained_on, run_name): curve

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from raymorph.faces.media import medium_title
 from raymorph.metrics.intervals import Estimate
 from raymorph.metrics.results import Attack, MorphGroup, Subgroup
-from raymorph.metrics.tables import TITLES, Cell, Table, TableRow
-from raymorph.metrics.vulnerability import BOUND_PREFIX, Figure
+from raymorph.metrics.tables import METRIC_TITLES, Cell, Table, TableRow
+from raymorph.metrics.vulnerability import BOUND_PREFIX, FigureKey
 from raymorph.report.conditions import joint_conditions, system_operating_point
 from raymorph.storage.hashing import slug
 
 _BOUND_TITLES = {
-    BOUND_PREFIX + metric: TITLES[metric] for metric in ("mmpmr", "mmpmr_minmax", "mmpmr_prodavg", "fmmpmr")
+    BOUND_PREFIX + metric: METRIC_TITLES[metric] for metric in ("mmpmr", "mmpmr_minmax", "mmpmr_prodavg", "fmmpmr")
 }
 
 
@@ -61,13 +61,13 @@ class GroupTables:
 
     @property
     def _metric_titles(self) -> dict[str, str]:
-        return TITLES if self.group.run else _BOUND_TITLES
+        return METRIC_TITLES if self.group.run else _BOUND_TITLES
 
     @property
     def _rate_head(self) -> list[str]:
         return ["System", "At", "Medium", *self._metric_titles.values()]
 
-    def _rate_rows(self, figures: Mapping[Figure, Estimate], fmrs: Sequence[float | None]) -> Iterator[TableRow]:
+    def _rate_rows(self, figures: Mapping[FigureKey, Estimate], fmrs: Sequence[float | None]) -> Iterator[TableRow]:
         for attack in self.group.attacks_black_box_first():
             # A threshold that the user gave has the same figures at every FMR.
             distinct_fmrs = fmrs[:1] if attack.calibration.is_threshold_given else fmrs
@@ -78,7 +78,7 @@ class GroupTables:
                     medium_title(medium),
                 ]
                 for metric in self._metric_titles:
-                    estimate = figures.get(Figure(metric, attack.system, fmr, medium))
+                    estimate = figures.get(FigureKey(metric, attack.system, fmr, medium))
                     row.append(Cell(estimate) if estimate else None)
                 yield row
 
@@ -99,7 +99,7 @@ class GroupTables:
         system_counts = range(1, system_count + 1)
         rows: list[TableRow] = []
         for r in range(1, self.group.probes_per_subject + 1):
-            figures = [Figure(metric, None, fmr, medium, attempts=r, systems=c) for c in system_counts]
+            figures = [FigureKey(metric, None, fmr, medium, attempts=r, systems=c) for c in system_counts]
             rows.append([str(r), *(Cell(self.group.figures[figure]) for figure in figures)])
         return Table(
             name=f"{self._file_stem}-map-{medium}-{fmr or 'given'}",

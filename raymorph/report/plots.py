@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import ndtri
 
-from raymorph.metrics.detection import Curve
+from raymorph.metrics.detection import DetCurve
 from raymorph.metrics.results import Attack
 from raymorph.report.colours import BLACK, BLUE, GREEN, GREY, LIGHT_GREY, ORANGE, PURPLE, SKY_BLUE, VERMILION
 
@@ -65,7 +65,7 @@ def score_distributions(attack: Attack) -> bytes:
     return _svg(figure)
 
 
-def det_curves(curves: Mapping[str, Curve], all_names: Sequence[str]) -> bytes:
+def det_curves(curves: Mapping[str, DetCurve], all_names: Sequence[str]) -> bytes:
     """DET curves on normal deviate axes. The left and lower edges stand for no error.
 
     A curve's colour and line follow from its index in `all_names`, so they are the same in every panel of a page.
@@ -88,13 +88,13 @@ def det_curves(curves: Mapping[str, Curve], all_names: Sequence[str]) -> bytes:
     return _svg(figure)
 
 
-def _lowest_rate(curves: Iterable[Curve]) -> float:
+def _lowest_rate(curves: Iterable[DetCurve]) -> float:
     """The rate at which "no error" is drawn: half an error in the largest set of images, from 0.01 % to 2 %."""
     half_errors = [0.5 / len(side.scores) for curve in curves for side in curve.sides]
     return max(1e-4, min(0.02, *half_errors))
 
 
-def _thinned_deviates(curve: Curve, lowest_rate: float) -> tuple[np.ndarray, np.ndarray]:
+def _thinned_deviates(curve: DetCurve, lowest_rate: float) -> tuple[np.ndarray, np.ndarray]:
     """A curve's APCER and BPCER as normal deviates, at a limited number of points spread evenly along it."""
     apcer, bpcer = ndtri(np.clip(curve.points(), lowest_rate, 1 - lowest_rate))
     # APCER − BPCER only grows along a curve, so it serves as the position on it.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from raymorph.faces.media import medium_title
 from raymorph.metrics.genuine import WITHHELD
 from raymorph.metrics.results import Attack, MorphGroup
-from raymorph.metrics.vulnerability import Figure
+from raymorph.metrics.vulnerability import FigureKey
 from raymorph.report.vulnerability import VulnerabilityReport
 
 
@@ -37,7 +37,7 @@ def _mmpmr_text(group: MorphGroup, attack: Attack, medium: str) -> str:
     fmr = attack.calibration.first_fmr
     if not attack.calibration.recognises(fmr, medium):
         return f"{attack.system} {WITHHELD}"
-    figure = Figure("mmpmr", attack.system, fmr, medium)
+    figure = FigureKey("mmpmr", attack.system, fmr, medium)
     bound = group.figures[figure.bound()].value
     if not group.run:
         return f"{attack.system} {bound:.1%}"

@@ -39,7 +39,7 @@ class ImageScore(NamedTuple):
     score: float
 
 
-def read_named(path: StoragePath) -> list[ImageScore]:
+def read_image_scores(path: StoragePath) -> list[ImageScore]:
     """The scores in a file whose lines each name an image. A second image on a line is the live one."""
     sheet = ScoreSheet(path, _HEADINGS, _has_image_or_score)
     other_image_columns = sheet.headed("other image")
@@ -50,7 +50,7 @@ def read_named(path: StoragePath) -> list[ImageScore]:
         where = sheet.where(row)
         ids_by_column = _image_ids(row)
         if not ids_by_column:
-            raise UserError(f'{where}: "{row.cell(sheet.position(0))}" is no name of an exported image, and no id')
+            raise UserError(f'{where}: "{row.cell(sheet.nth_column(0))}" is no name of an exported image, and no id')
         if _names_only_a_live_image(row, ids_by_column):
             continue  # A manifest lists each live image on its own line, and its photo can be a suspect as well.
         suspect_id = _suspect_id(ids_by_column, other_image_columns)
@@ -68,7 +68,7 @@ def read_named(path: StoragePath) -> list[ImageScore]:
     return image_scores
 
 
-def read_bare(path: StoragePath) -> np.ndarray:
+def read_bare_scores(path: StoragePath) -> np.ndarray:
     """The scores in a file that has one on each line and nothing else, as Revelio writes them."""
     sheet = ScoreSheet(path, _HEADINGS, _begins_with_score)
     lines = []

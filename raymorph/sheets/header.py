@@ -33,7 +33,7 @@ class Headings:
         """The number of kinds that the row names."""
         return sum(bool(self.columns(row, kind)) for kind in self.patterns)
 
-    def recognise(self, row: Row) -> bool:
+    def is_header(self, row: Row) -> bool:
         """Whether the row names every required kind. A word that stands alone is a title."""
         return _count_filled(row) > 1 and all(self.columns(row, kind) for kind in self.required)
 
@@ -58,7 +58,7 @@ def find_header(rows: Sequence[Row], headings: Headings, is_data: Callable[[Row]
     above = [row for row in rows[:data_start] if not row.is_comment]
     data = [row for row in rows[data_start:] if not row.is_comment]
 
-    recognised = [row for row in above if headings.recognise(row)]
+    recognised = [row for row in above if headings.is_header(row)]
     if recognised:
         header = max(recognised, key=lambda row: (headings.count(row), _count_filled(row), row.line))
         return Preamble(header, [row for row in above if row.line <= header.line])
@@ -70,7 +70,7 @@ def find_header(rows: Sequence[Row], headings: Headings, is_data: Callable[[Row]
     if last_width > 1 and last_width in data_widths:
         return Preamble(above[-1], above)
     for row in reversed(rows[:data_start]):
-        if len(row.cells) in data_widths and headings.recognise(row):
+        if len(row.cells) in data_widths and headings.is_header(row):
             return Preamble(row, above)
     return Preamble(None, above)
 
@@ -92,7 +92,7 @@ def _end_of_evident_header(rows: Sequence[Row], headings: Headings, is_data: Cal
     greatest_width = 0
     for index, row in uncommented[:_MOST_TITLES]:
         width = _count_filled(row)
-        if headings.recognise(row) and width > greatest_width and not is_data(row):
+        if headings.is_header(row) and width > greatest_width and not is_data(row):
             return index + 1
         greatest_width = max(greatest_width, width)
     return 0

@@ -28,11 +28,11 @@ class Sheet:
         self.header = preamble.header
         self.skipped = preamble.skipped
         """The titles and the header."""
-        self.is_named = self.header is not None and headings.recognise(self.header)
+        self.has_required_headings = self.header is not None and headings.is_header(self.header)
         """Whether the header has the headings that the reader requires."""
 
         self._skipped_cells = {tuple(row.cells) for row in self.skipped}
-        self._sorted_headings = sorted(self.header.cells) if self.header and self.is_named else None
+        self._sorted_headings = sorted(self.header.cells) if self.header and self.has_required_headings else None
         self.sample = [row for row in first_rows if self._is_content(row)]
         """The first rows of data."""
 
@@ -69,7 +69,7 @@ class Sheet:
         """The filled cells of a column, within the sample."""
         return [row.cell(column) for row in self.sample if row.cell(column)]
 
-    def position(self, number: int) -> int:
+    def nth_column(self, number: int) -> int:
         """The column that is the table's first (0), second (1) and so on, whatever empty ones stand between."""
         if number < len(self.columns):
             return self.columns[number]
@@ -141,4 +141,4 @@ class Sheet:
         if not all(value.isdecimal() for value in values):
             return False
         # Under unknown headings, numbers that repeat may be the ids which the reader is after.
-        return self.is_named or len(set(values)) == len(values)
+        return self.has_required_headings or len(set(values)) == len(values)

@@ -21,7 +21,7 @@ from raymorph.mad.exported import (
     SOURCE_COLUMNS,
     ExportedImage,
     ImageRecord,
-    encoded,
+    encode_image,
     file_name,
     read_form_and_notice,
     webdataset_shard,
@@ -240,7 +240,7 @@ class Exporter:
 
     def _encode(self, record: ImageRecord, image: Image.Image, notice: str, facts: Mapping[str, Any]) -> ExportedImage:
         """Encodes the image, and measures what the data card will say of it."""
-        data = encoded(image, self.settings, notice, facts)
+        data = encode_image(image, self.settings, notice, facts)
         form, stated_notice = read_form_and_notice(data)
         is_marked = stated_notice == png.MORPH_NOTICE
         is_grey = colourfulness(image) == 0

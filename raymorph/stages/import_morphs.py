@@ -25,7 +25,7 @@ from raymorph.stages.progress import Outcome, counted, note
 from raymorph.storage import png
 from raymorph.storage.hashing import digest, file_sha256
 from raymorph.storage.paths import Location, StoragePath, map_in_threads, to_path
-from raymorph.validation import check_settings, plain_name
+from raymorph.validation import check_plain_name, check_settings
 from raymorph.views import MASTER
 from raymorph.workspace import inventory, morphs
 from raymorph.workspace.model_choice import UNTRAINED
@@ -50,7 +50,7 @@ def import_morphs(images: Location, location: Location, settings: Import | None 
     method = _method_name(settings, folder)
     systems = [system.record() for system in find_systems(settings.systems)] if settings.systems else []
     pairs = _read_morph_list(workspace, list_file, folder)
-    aligner = Aligner.of(workspace.collection(pairs[0].a.collection))
+    aligner = Aligner.from_settings(workspace.collection(pairs[0].a.collection))
     run = _imported_run(method, _content_digest(pairs, folder), systems, aligner.master_size)
 
     with workspace.exclusive(f"generating {run.name}", wait=True):
@@ -61,7 +61,9 @@ def import_morphs(images: Location, location: Location, settings: Import | None 
         finished_names = morphs.finished_shards(workspace, run.name)
         unfinished = [shard for shard in shards if shard.name not in finished_names]
         if unfinished:
-            morphs.forget(workspace, {shard.name for shard in unfinished}, ["detections", "morph_embeddings"])
+            morphs.delete_outdated_parts(
+                workspace, {shard.name for shard in unfinished}, ["detections", "morph_embeddings"]
+            )
             listed_shards = _with_pairs(workspace, unfinished, pairs)
             resources = replace(settings, gpus_per_worker=settings.gpus_per_worker or 0)
             with cluster():
@@ -82,7 +84,7 @@ def _method_name(settings: Import, folder: StoragePath) -> str:
     """The name that the morphs get as their method. By default it is their folder's."""
     name = settings.method or folder.name
     name = name.lstrip("_")  # Parquet readers pass over a file whose name begins with an underscore.
-    method = plain_name(name, "method (--method)").lower()
+    method = check_plain_name(name, "method (--method)").lower()
     if method in METHODS or method == BONA_FIDE:
         raise UserError(f'"{method}" is a name that raymorph uses; give these morphs another --method')
     return method
@@ -149,7 +151,7 @@ def _find_or_store_pair_set(workspace: Workspace, pairs: Sequence[Pair], list_na
             if pair_set.count != len(pairs):
                 continue
             unnamed_rows = ((face_a, face_b, None) for face_a, face_b, _ in pair_set.rows(workspace))
-            if spool.holds(unnamed_rows):
+            if spool.contains_all(unnamed_rows):
                 return pair_set
 
         name = list_name

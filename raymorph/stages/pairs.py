@@ -23,7 +23,7 @@ from raymorph.stages.progress import Outcome, counted, note
 from raymorph.storage.paths import Location, StoragePath, to_path
 from raymorph.validation import check_settings
 from raymorph.workspace.models import finished_models
-from raymorph.workspace.pair_sets import PairSet, extend, home_for
+from raymorph.workspace.pair_sets import PairSet, destination_set, extend
 from raymorph.workspace.pair_spool import PairSpool, pair_spool
 from raymorph.workspace.workspace import Workspace
 
@@ -69,7 +69,7 @@ def pairs(location: Location, settings: Pairs | None = None) -> Outcome:
         spooled = _fill_spool(spool, choice.pairs, settings)
         name = settings.name or _default_name(choice.origin, settings)
         with workspace.exclusive("storing pairs", wait=True):
-            pair_set = home_for(workspace, spool, spooled.collection, name, bool(settings.name), settings.add)
+            pair_set = destination_set(workspace, spool, spooled.collection, name, bool(settings.name), settings.add)
             added_count = extend(workspace, pair_set, spool, choice.chosen_by, settings.recorded("add"))
 
     next_command = "generate" if finished_models(workspace) else "train"
@@ -94,7 +94,7 @@ def _subject_classes(faces: Sequence[Face], settings: Pairs) -> _Classes:
         return dict.fromkeys(subjects, ())
     attributes = Attributes(to_path(settings.attributes), subjects, note)
     columns = [attributes.values(name) for name in settings.same]
-    meeting_conditions = [attributes.having(condition) for condition in settings.where]
+    meeting_conditions = [attributes.subjects_with(condition) for condition in settings.where]
     classes = {}
     for subject in subjects.intersection(*columns, *meeting_conditions):
         classes[subject] = tuple(column[subject] for column in columns)

@@ -66,7 +66,7 @@ def progress_bar(label: str, total: int, unit: str, done: int = 0, smoothing: fl
     )
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """A length of time in the largest unit of which it has at least two, such as "90.0 s" or "2.5 h"."""
     for unit, unit_seconds in SECONDS_PER_UNIT.items():
         if seconds >= 2 * unit_seconds:

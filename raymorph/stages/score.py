@@ -7,9 +7,9 @@ from typing import Any
 from raymorph.errors import UserError
 from raymorph.metrics.genuine import WITHHELD, recognises, why_withheld
 from raymorph.metrics.intervals import Estimate, Resamples
-from raymorph.metrics.tables import TITLES, Cell, Table
+from raymorph.metrics.tables import METRIC_TITLES, Cell, Table
 from raymorph.metrics.thresholds import fnmr
-from raymorph.metrics.vulnerability import Figure, Rates, outcomes
+from raymorph.metrics.vulnerability import FigureKey, VulnerabilityRates, outcomes
 from raymorph.scores.genuine_file import read_genuine
 from raymorph.scores.recognition import find_file, read_attempts
 from raymorph.scores.thresholds import Threshold, read_thresholds
@@ -58,7 +58,7 @@ class Scores:
         return "\n\n".join(paragraphs)
 
     def _systems_table(self, withheld: list[str]) -> Table:
-        metrics = [metric for metric in TITLES if any(metric in entry for entry in self.systems.values())]
+        metrics = [metric for metric in METRIC_TITLES if any(metric in entry for entry in self.systems.values())]
         rows = []
         for system, entry in self.systems.items():
             row: list[Any] = [system]
@@ -68,7 +68,7 @@ class Scores:
                 else:
                     row.append(_rate_text(entry[metric]) if metric in entry else None)
             rows.append(row)
-        return Table("", "", ["System", *(TITLES[metric] for metric in metrics)], rows)
+        return Table("", "", ["System", *(METRIC_TITLES[metric] for metric in metrics)], rows)
 
     def _map_table(self, system_count: int) -> Table:
         rows = []
@@ -98,12 +98,12 @@ def score(location: Location, thresholds: Location, form: str | None = None, see
 
     similarity_thresholds = {system: threshold.as_similarity for system, threshold in system_thresholds.items()}
     morph_outcomes = outcomes(attempts.scores, attempts.probes, similarity_thresholds, withheld)
-    rates = Rates(Resamples(attempts.subjects, seed))
+    rates = VulnerabilityRates(Resamples(attempts.subjects, seed))
     rates.add(morph_outcomes, attempts.subjects, slice(None))
     figures = rates.figures()
     for system, system_fnmr in fnmrs.items():
-        figures[Figure("fnmr", system)] = system_fnmr
-        figures[Figure("rmmr", system)] = figures[Figure("mmpmr_minmax", system)].plus(system_fnmr)
+        figures[FigureKey("fnmr", system)] = system_fnmr
+        figures[FigureKey("rmmr", system)] = figures[FigureKey("mmpmr_minmax", system)].plus(system_fnmr)
 
     morph_count = len(attempts.scores)
     system_count = len(system_thresholds) - len(withheld)
@@ -115,7 +115,7 @@ def score(location: Location, thresholds: Location, form: str | None = None, see
         map=[[cell.value for cell in row] for row in map_matrix],
         map_low=[[cell.low for cell in row] for row in map_matrix],
         map_high=[[cell.high for cell in row] for row in map_matrix],
-        gmap=figures[Figure("gmap")]._asdict() if system_count else None,
+        gmap=figures[FigureKey("gmap")]._asdict() if system_count else None,
         resampled="subjects" if attempts.are_subjects_named else "morphs",
     )
 
@@ -130,10 +130,10 @@ def _measure_fnmrs(folder: StoragePath, thresholds: Mapping[str, Threshold], see
     return fnmrs
 
 
-def _system_entry(system: str, threshold: Threshold, figures: Mapping[Figure, Estimate]) -> dict[str, Any]:
+def _system_entry(system: str, threshold: Threshold, figures: Mapping[FigureKey, Estimate]) -> dict[str, Any]:
     """One system's entry in `Scores.systems`."""
     entry: dict[str, Any] = {"threshold": threshold.value, "is_similarity": threshold.is_similarity}
-    system_fnmr = figures.get(Figure("fnmr", system))
+    system_fnmr = figures.get(FigureKey("fnmr", system))
     if system_fnmr is not None:
         entry["recognises"] = recognises(system_fnmr)
     for figure, estimate in figures.items():
@@ -142,9 +142,9 @@ def _system_entry(system: str, threshold: Threshold, figures: Mapping[Figure, Es
     return entry
 
 
-def _map_matrix(figures: Mapping[Figure, Estimate], system_count: int) -> list[list[Estimate]]:
+def _map_matrix(figures: Mapping[FigureKey, Estimate], system_count: int) -> list[list[Estimate]]:
     """MAP's estimates, with a row for each r and a column for each c."""
     matrix = []
     for r in sorted({figure.attempts for figure in figures if figure.attempts}):
-        matrix.append([figures[Figure("map", attempts=r, systems=c)] for c in range(1, system_count + 1)])
+        matrix.append([figures[FigureKey("map", attempts=r, systems=c)] for c in range(1, system_count + 1)])
     return matrix

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.request import urlopen
 
 from raymorph.errors import UserError, first_line, suggest
-from raymorph.faces.detection import DETECTORS as FACE_DETECTORS
+from raymorph.faces.detection import FACE_DETECTORS
 from raymorph.mad.detectors import DETECTORS as MORPH_DETECTORS
 from raymorph.morphing.methods import published_networks
 from raymorph.pretrained.weights import Weights, weights_folder
@@ -102,7 +102,7 @@ def _describe(model: PretrainedModel) -> str:
     if installed_file:
         details["file"] = installed_file.name
     else:
-        details["get"] = f"raymorph weights {model.name} {model.weights.how_to_get}"
+        details["get"] = f"raymorph weights {model.name} {model.weights.install_flag}"
         if model.weights.download:
             details["from"] = model.weights.download
     state = "installed" if installed_file else "not installed"

@@ -16,7 +16,7 @@ class FileContents:
 
     origin: StoragePath
     data: bytes = field(repr=False)
-    beside: dict[str, bytes] = field(default_factory=dict, repr=False)
+    companions: dict[str, bytes] = field(default_factory=dict, repr=False)
     """The other files that this one refers to, by their paths from its folder."""
 
     @classmethod
@@ -27,7 +27,7 @@ class FileContents:
     def on_disk(self) -> Iterator[Path]:
         """A temporary copy, for libraries that want a path. A `UserError` about the copy names the original."""
         with tempfile.TemporaryDirectory(prefix="raymorph-") as folder:
-            data_by_name = self.beside | {self.origin.name: self.data}
+            data_by_name = self.companions | {self.origin.name: self.data}
             for name, data in data_by_name.items():
                 copy = Path(folder, name)
                 copy.parent.mkdir(parents=True, exist_ok=True)

@@ -104,6 +104,8 @@ def _local_draft(path: StoragePath) -> Iterator[Path]:
     if isinstance(path, Path):
         with _staged(path, b"") as draft:
             yield draft
+            with draft.open("rb") as file:
+                os.fsync(file.fileno())
             draft.replace(path)
     else:
         with _scratch_folder() as scratch:

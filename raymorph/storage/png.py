@@ -17,16 +17,16 @@ COMPRESS_LEVEL = 3
 PREVIEW_QUALITY = 92
 
 
-def to_bytes(images: Tensor) -> Tensor:
+def to_uint8(images: Tensor) -> Tensor:
     """The images rounded to uint8, unless they are that already."""
     if images.dtype == torch.uint8:
         return images
     return (images * 255).round().clamp(0, 255).to(torch.uint8)
 
 
-def picture(image: Tensor) -> Image.Image:
+def to_pil(image: Tensor) -> Image.Image:
     """An image tensor as a PIL image."""
-    return Image.fromarray(to_bytes(image).permute(1, 2, 0).cpu().numpy())
+    return Image.fromarray(to_uint8(image).permute(1, 2, 0).cpu().numpy())
 
 
 def encode(image: Image.Image, **text: str) -> bytes:
@@ -41,13 +41,13 @@ def encode(image: Image.Image, **text: str) -> bytes:
 
 def encode_morph(image: Tensor, **text: str) -> bytes:
     """A morph as a PNG file, which says that it is a morph wherever it is copied."""
-    return encode(picture(image), Description=MORPH_NOTICE, Software="raymorph", **text)
+    return encode(to_pil(image), Description=MORPH_NOTICE, Software="raymorph", **text)
 
 
-def preview(image: Tensor, comment: str = "") -> bytes:
+def preview_jpeg(image: Tensor, comment: str = "") -> bytes:
     """The image as a small JPEG file, which is for looking at and not for measuring."""
     buffer = io.BytesIO()
-    picture(image).save(buffer, "JPEG", quality=PREVIEW_QUALITY, subsampling=0, comment=comment)
+    to_pil(image).save(buffer, "JPEG", quality=PREVIEW_QUALITY, subsampling=0, comment=comment)
     return buffer.getvalue()
 
 

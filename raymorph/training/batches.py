@@ -30,7 +30,7 @@ MAX_PATCH_RELIGHTING = 0.2
 
 
 @dataclass(frozen=True)
-class Batch:
+class WaliBatch:
     """One worker's rows of a WALI training batch: the images, and every random draw that goes with them."""
 
     images: Tensor
@@ -55,7 +55,7 @@ class Batch:
         return real, fake
 
 
-class Batches:
+class WaliBatches:
     """One worker's rows of each WALI batch, by the batch's number.
 
     Every worker draws for the whole batch and keeps its rows, so the draws do not depend on the number of workers.
@@ -66,9 +66,9 @@ class Batches:
         self.settings = settings
         self.device = device
         self.rows = replicas.rows(settings.batch)
-        self.critic_rows, self.critic_weight = replicas.part(settings.critic_batch, settings.batch)
+        self.critic_rows, self.critic_weight = replicas.loss_rows(settings.critic_batch, settings.batch)
 
-    def __getitem__(self, number: int) -> Batch:
+    def __getitem__(self, number: int) -> WaliBatch:
         settings = self.settings
         random = np.random.default_rng([settings.seed, _BATCH_KEY, number])
         prior, noise = self._tensor(random.standard_normal((2, settings.batch, settings.latent))[:, self.rows])
@@ -82,7 +82,7 @@ class Batches:
             images = augment(images, self._tensor(draws[self.rows]), settings.augment)
         bent_images = bent(images[1::2], self._draw_shifts(random)) if settings.bend else None
 
-        return Batch(
+        return WaliBatch(
             images=images,
             prior=prior[: self.critic_rows],
             noise=settings.latent_noise * noise,
@@ -112,7 +112,7 @@ class Batches:
         return torch.as_tensor(np.ascontiguousarray(array)).to(self.device, torch.float32)
 
 
-class Patches:
+class VqganBatches:
     """One worker's rows of a VQGAN's batches: a square from anywhere in each face, mirrored and relit."""
 
     def __init__(self, stream: Stream, settings: Vqgan, device: torch.device, replicas: Replicas = ALONE) -> None:

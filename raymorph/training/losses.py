@@ -9,7 +9,7 @@ from raymorph.views import View
 
 PENALTY_WEIGHT = 10
 """λ in eq. 3."""
-GROUP = 4
+GROUP_SIZE = 4
 """Training pairs are formed inside consecutive groups of this many images."""
 
 # The ellipse that holds a face from the brows to the chin: x and y, in shares of the master crop.
@@ -78,4 +78,4 @@ def focal_frequency_loss(images: Tensor, reconstructions: Tensor) -> Tensor:
 
 def partners(batch: Tensor) -> Tensor:
     """Each sample's partner in a training morph: the next one in its group."""
-    return batch.unflatten(0, (-1, GROUP)).roll(-1, 1).flatten(0, 1)
+    return batch.unflatten(0, (-1, GROUP_SIZE)).roll(-1, 1).flatten(0, 1)

@@ -20,7 +20,7 @@ CUBIC = -4.775
 QUINTIC = 2.0315
 
 
-def suits(parameter: Tensor) -> bool:
+def is_suitable(parameter: Tensor) -> bool:
     """Whether Muon should train the parameter. Biases and the layers that touch the three colours are left to Adam."""
     return parameter.dim() > 1 and min(parameter.shape[:2]) > 3
 

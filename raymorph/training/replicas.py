@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from raymorph.training.losses import GROUP
+from raymorph.training.losses import GROUP_SIZE
 
 T = TypeVar("T")
 
@@ -32,15 +32,15 @@ class Replicas:
 
     def rows(self, batch: int) -> np.ndarray:
         """The indices of this worker's rows in a batch of that size."""
-        groups = np.arange(batch).reshape(-1, GROUP)
+        groups = np.arange(batch).reshape(-1, GROUP_SIZE)
         return groups[self.rank :: self.count].ravel()
 
-    def part(self, loss_batch: int | None, batch: int) -> LossRows:
+    def loss_rows(self, loss_batch: int | None, batch: int) -> LossRows:
         """This worker's part in a loss on the first `loss_batch` rows of a batch, or on all of them if that is None.
 
         The rows are increased until every worker has a group, or some faces would never meet that loss.
         """
-        loss_batch = max(loss_batch or batch, GROUP * self.count)
+        loss_batch = max(loss_batch or batch, GROUP_SIZE * self.count)
         return LossRows(len(self.rows(loss_batch)), self._share(loss_batch) / self._share(batch))
 
     def _share(self, batch: int) -> float:
@@ -66,21 +66,21 @@ class Replicas:
         for gradient, mean in zip(gradients, means, strict=True):
             gradient.copy_(mean.view(gradient.shape))
 
-    def firsts(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         """The value that the first worker passed, on every worker."""
         values = [value]
         if self.count > 1:
             dist.broadcast_object_list(values)
         return values[0]
 
-    def first_tensor(self, tensor: Tensor) -> Tensor:
+    def broadcast_tensor(self, tensor: Tensor) -> Tensor:
         """The tensor that the first worker passed, on every worker."""
         shared = tensor.contiguous()
         if self.count > 1:
             dist.broadcast(shared, src=0)
         return shared
 
-    def agree(self, networks: nn.Module) -> None:
+    def broadcast_weights(self, networks: nn.Module) -> None:
         """Gives every worker the first one's weights.
 
         Different processors round differently, so replicas on them would otherwise drift apart.
@@ -88,7 +88,7 @@ class Replicas:
         if self.count == 1:
             return
         for tensor in networks.state_dict().values():
-            tensor.copy_(self.first_tensor(tensor))
+            tensor.copy_(self.broadcast_tensor(tensor))
 
 
 ALONE = Replicas()

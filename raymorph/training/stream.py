@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-BLOCK = 64
+BLOCK_SIZE = 64
 """This many neighbours in storage always share a window, so that they are read together."""
 
 # These follow the seed in a random generator's key. The batches use 1, and the VQGAN's codebook 3.
@@ -32,7 +32,7 @@ def epoch_members(collections: Sequence[str], balance: bool) -> np.ndarray:
     return np.repeat(faces, repeats)
 
 
-def owners(collections: Sequence[str], parts: Sequence[str], workers: int) -> np.ndarray:
+def assign_to_workers(collections: Sequence[str], parts: Sequence[str], workers: int) -> np.ndarray:
     """The rank of the worker that reads each face. Each gets an equal stretch of every collection, as it is stored."""
     faces_by_collection = defaultdict(list)
     for face in np.argsort(parts, kind="stable"):
@@ -86,7 +86,7 @@ class Stream:
         faces = np.unique(members)
         faces_as_stored = faces[np.argsort(np.asarray(parts)[faces], kind="stable")]
         self.block_of_face = np.zeros(len(parts), int)
-        self.block_of_face[faces_as_stored] = np.arange(len(faces)) // BLOCK
+        self.block_of_face[faces_as_stored] = np.arange(len(faces)) // BLOCK_SIZE
         self.block_count = self.block_of_face.max() + 1
         self.windows_per_epoch = min(math.ceil(len(faces) / window), self.block_count)
 

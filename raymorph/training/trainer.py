@@ -90,8 +90,8 @@ class Trainer(ABC):
         if "critic" in self.networks:
             optimisers["critic"] = adam(self.networks["critic"].parameters())
         if self.settings.optimiser == "muon":
-            matrices = [parameter for parameter in self.generator_parameters if muon.suits(parameter)]
-            others = [parameter for parameter in self.generator_parameters if not muon.suits(parameter)]
+            matrices = [parameter for parameter in self.generator_parameters if muon.is_suitable(parameter)]
+            others = [parameter for parameter in self.generator_parameters if not muon.is_suitable(parameter)]
             optimisers["generator"] = adam(others)
             optimisers["matrices"] = muon.Muon(matrices, self.dtype)
         else:

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raymorph.compute.hardware import computing_in
-from raymorph.generators.vqgan import Shape, networks, patch_critic
-from raymorph.training.batches import Patches
-from raymorph.training.losses import GROUP
+from raymorph.generators.vqgan import VqganShape, build_autoencoder, build_patch_critic
+from raymorph.training.batches import VqganBatches
+from raymorph.training.losses import GROUP_SIZE
 from raymorph.training.stream import Stream
 from raymorph.training.trainer import Trainer
 from raymorph.training.vqgan_settings import Vqgan
@@ -30,25 +30,27 @@ class VqganTrainer(Trainer):
     settings: Vqgan
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> VqganShape:
         settings = self.settings
-        return Shape(width=settings.width, blocks=settings.blocks, channels=settings.channels, codes=settings.codes)
+        return VqganShape(
+            width=settings.width, blocks=settings.blocks, channels=settings.channels, codes=settings.codes
+        )
 
     @property
     def codebook(self) -> Any:
         return self.networks["codebook"]
 
     def new_networks(self) -> nn.ModuleDict:
-        autoencoder = networks(self.shape)
-        return nn.ModuleDict({**autoencoder, "critic": patch_critic(self.settings.width)})
+        autoencoder = build_autoencoder(self.shape)
+        return nn.ModuleDict({**autoencoder, "critic": build_patch_critic(self.settings.width)})
 
     def architecture(self) -> dict[str, Any]:
         return {"shape": asdict(self.shape), "size": self.settings.size}
 
-    def batches(self, stream: Stream) -> Patches:
-        return Patches(stream, self.settings, self.device, self.replicas)
+    def batches(self, stream: Stream) -> VqganBatches:
+        return VqganBatches(stream, self.settings, self.device, self.replicas)
 
-    def step(self, number: int, batches: Patches) -> dict[str, float]:
+    def step(self, number: int, batches: VqganBatches) -> dict[str, float]:
         images = batches[number]
         with computing_in(self.dtype, self.device):
             latents = self.encoder(images)
@@ -106,11 +108,11 @@ class VqganTrainer(Trainer):
         """
         codebook = self.codebook
         code_count = len(codebook.codes)
-        vectors = _as_vectors(latents[:GROUP])
+        vectors = _as_vectors(latents[:GROUP_SIZE])
         random = np.random.default_rng([self.settings.seed, 3, number])
         new_codes = vectors[torch.as_tensor(random.integers(len(vectors), size=code_count))]
         noise = torch.as_tensor(random.standard_normal(new_codes.shape)).to(new_codes)
-        new_codes = self.replicas.first_tensor(new_codes + 0.01 * vectors.std() * noise)
+        new_codes = self.replicas.broadcast_tensor(new_codes + 0.01 * vectors.std() * noise)
         is_unused = codebook.shares < UNUSED_SHARE / code_count
         codebook.codes.copy_(torch.where(is_unused[:, None], new_codes, codebook.codes))
         codebook.shares.copy_(torch.where(is_unused, 4 * UNUSED_SHARE / code_count, codebook.shares))

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from raymorph.compute.hardware import computing_in
-from raymorph.generators.wali import Critic, Shape
+from raymorph.generators.wali import Critic, WaliShape
 from raymorph.recognition.system import System, dissimilarity, worst_case
-from raymorph.training.batches import Batch, Batches
+from raymorph.training.batches import WaliBatch, WaliBatches
 from raymorph.training.losses import (
     Joint,
     critic_loss,
@@ -42,26 +42,26 @@ class WaliTrainer(Trainer):
         device: torch.device,
         replicas: Replicas = ALONE,
     ) -> None:
-        self.shape = Shape(settings.latent, settings.widths_at_size(), settings.grid, settings.blocks)
+        self.shape = WaliShape(settings.latent, settings.widths_at_size(), settings.grid, settings.blocks)
         super().__init__(settings, systems, steps, device, replicas)
         self.critic = self.networks["critic"]
-        self.fr_rows, self.fr_weight = replicas.part(settings.fr_batch, settings.batch)
+        self.fr_rows, self.fr_weight = replicas.loss_rows(settings.fr_batch, settings.batch)
         self.baseline_steps = round(steps * (1 - settings.finetune_share))
         self.pixel_weights = face_weights(self.view, settings.size, settings.focus).to(device)
 
     def new_networks(self) -> nn.ModuleDict:
-        encoder, decoder = self.shape.autoencoder()
+        encoder, decoder = self.shape.build_autoencoder()
         critic_widths = tuple(math.ceil(width * self.settings.critic_width) for width in self.shape.widths)
-        critic = Critic(Shape(self.shape.latent, critic_widths))
+        critic = Critic(WaliShape(self.shape.latent, critic_widths))
         return nn.ModuleDict({"encoder": encoder, "decoder": decoder, "critic": critic})
 
     def architecture(self) -> dict[str, Any]:
         return {"shape": asdict(self.shape)}
 
-    def batches(self, stream: Stream) -> Batches:
-        return Batches(stream, self.settings, self.device, self.replicas)
+    def batches(self, stream: Stream) -> WaliBatches:
+        return WaliBatches(stream, self.settings, self.device, self.replicas)
 
-    def step(self, number: int, batches: Batches) -> dict[str, float]:
+    def step(self, number: int, batches: WaliBatches) -> dict[str, float]:
         """Updates the critic `critic_steps` times, each on its own batch, and the generator on the last of them."""
         first_batch = number * self.settings.critic_steps
         last_batch = first_batch + self.settings.critic_steps - 1
@@ -85,7 +85,7 @@ class WaliTrainer(Trainer):
         """The weighted sum of eq. 13, with the adversarial term kept in as in Algorithm 1."""
         return torch.stack([getattr(self.settings.gamma, name) * loss for name, loss in losses.items()]).sum()
 
-    def reconstruction_losses(self, batch: Batch, finetune: bool) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    def reconstruction_losses(self, batch: WaliBatch, finetune: bool) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """Returns z_real, x_fake, and those of the five losses that this stage of training uses."""
         with computing_in(self.dtype, self.device):
             latents = self._encode(batch, len(batch.images))
@@ -109,7 +109,7 @@ class WaliTrainer(Trainer):
             losses |= dict(zip(("fr", *alphas), self.fr_weight * distances, strict=True))
         return latents, decoded["fake"], losses
 
-    def _encode(self, batch: Batch, rows: int) -> Tensor:
+    def _encode(self, batch: WaliBatch, rows: int) -> Tensor:
         """The noisy latents of the batch's first rows. With `bend`, every second one is a blend of two bent copies."""
         images = batch.images[:rows]
         noise = batch.noise[:rows]
@@ -157,7 +157,7 @@ class WaliTrainer(Trainer):
         s_real, s_fake = scores.view(2, -1).mean(1)
         return s_real - s_fake
 
-    def _train_critic(self, number: int, batch: Batch, latents: Tensor, fakes: Tensor) -> dict[str, Tensor]:
+    def _train_critic(self, number: int, batch: WaliBatch, latents: Tensor, fakes: Tensor) -> dict[str, Tensor]:
         """Updates the critic, and returns its loss and its two gradient penalties."""
         real, fake = batch.joints(latents, fakes)
         weight = batch.critic_weight

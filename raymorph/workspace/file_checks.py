@@ -10,9 +10,9 @@ from raymorph.storage.contents import FileContents
 from raymorph.storage.hashing import file_sha256
 from raymorph.storage.paths import map_in_threads
 from raymorph.storage.tensor_files import unpack
-from raymorph.workspace.inventory import TABLES, Entry
+from raymorph.workspace.inventory import TABLES, InventoryEntry
 from raymorph.workspace.models import CHECKPOINT_FILE, MODEL_FILE, TRAINING_FILE
-from raymorph.workspace.problems import Problem, damage
+from raymorph.workspace.problems import Problem, without_advice
 from raymorph.workspace.records import fields_of, read_record
 from raymorph.workspace.workspace import Workspace
 
@@ -20,7 +20,7 @@ TENSOR_FILES = {MODEL_FILE: snapshot_kinds(), CHECKPOINT_FILE: checkpoint_kinds(
 
 
 def check_presence(
-    workspace: Workspace, stored: Sequence[str], entries: Mapping[str, Entry], faces: Sequence[Face]
+    workspace: Workspace, stored: Sequence[str], entries: Mapping[str, InventoryEntry], faces: Sequence[Face]
 ) -> Iterator[Problem]:
     """Names each absent file that the inventory lists, or that another file cannot be without."""
     expected = set(entries)
@@ -36,14 +36,16 @@ def check_presence(
         yield Problem(f"{workspace.root / file} is missing", file)
 
 
-def check_contents(workspace: Workspace, stored: Sequence[str], entries: Mapping[str, Entry]) -> Iterator[Problem]:
+def check_contents(
+    workspace: Workspace, stored: Sequence[str], entries: Mapping[str, InventoryEntry]
+) -> Iterator[Problem]:
     """Names each file outside the tables that is not as it was written."""
     files_outside_tables = [file for file in stored if not file.startswith(TABLES)]
     problems = map_in_threads(partial(_check_file, workspace, entries), files_outside_tables)
     return (problem for problem in problems if problem)
 
 
-def _check_file(workspace: Workspace, entries: Mapping[str, Entry], file: str) -> Problem | None:
+def _check_file(workspace: Workspace, entries: Mapping[str, InventoryEntry], file: str) -> Problem | None:
     path = workspace.root / file
     try:
         if fields_of(file):
@@ -51,7 +53,7 @@ def _check_file(workspace: Workspace, entries: Mapping[str, Entry], file: str) -
         if path.name in TENSOR_FILES:
             unpack(TENSOR_FILES[path.name], FileContents.read(path), "restore it")
     except Damaged as error:
-        return Problem(damage(error), file)
+        return Problem(without_advice(error), file)
     if file in entries and file_sha256(path) != entries[file].sha256:
         return Problem(f"{path} is damaged (its checksum differs)", file)
     return None

@@ -23,7 +23,7 @@ class FinishedRun:
     shards: list[Shard]
     failures: int
 
-    def seen(self, faces: Sequence[Face]) -> set[str]:
+    def training_subjects(self, faces: Sequence[Face]) -> set[str]:
         """The subjects that the run's model was trained on.
 
         A model from another workspace may know them by other names, so a subject also counts if one of its faces does.

@@ -29,7 +29,7 @@ EVERYTHING = (*ADDED_TO, MARKER, "collections/", "models/", "sweeps/", "report.h
 """The prefixes of all the files that the inventory covers."""
 
 
-class Entry(NamedTuple):
+class InventoryEntry(NamedTuple):
     """What the inventory knows of one file."""
 
     sha256: str | None
@@ -38,7 +38,7 @@ class Entry(NamedTuple):
     """The content of a JSON or YAML file, from which it can be restored."""
 
 
-def read_inventory(workspace: Workspace) -> dict[str, Entry]:
+def read_inventory(workspace: Workspace) -> dict[str, InventoryEntry]:
     """The entry of each listed file."""
     if not workspace.is_up_to_date():
         return {}
@@ -128,7 +128,7 @@ def list_anew(workspace: Workspace, *prefixes: str) -> None:
 
 def start_inventory(workspace: Workspace, prefixes: tuple[str, ...] = EVERYTHING) -> None:
     """Writes a new inventory of what the workspace holds now."""
-    entries: dict[str, Entry] = {}
+    entries: dict[str, InventoryEntry] = {}
     with _locked(workspace):
         _add_unlisted(workspace, entries, prefixes)
         _store_entries(workspace, entries)
@@ -139,7 +139,7 @@ def _locked(workspace: Workspace) -> AbstractContextManager[object]:
 
 
 @contextmanager
-def _editing(workspace: Workspace) -> Iterator[dict[str, Entry]]:
+def _editing(workspace: Workspace) -> Iterator[dict[str, InventoryEntry]]:
     """Yields the entries to be changed, and stores them afterwards. For an older format the changes are dropped."""
     if not workspace.is_up_to_date():
         yield {}
@@ -152,21 +152,21 @@ def _editing(workspace: Workspace) -> Iterator[dict[str, Entry]]:
             _store_entries(workspace, entries)
 
 
-def _add_unlisted(workspace: Workspace, entries: dict[str, Entry], prefixes: tuple[str, ...]) -> None:
+def _add_unlisted(workspace: Workspace, entries: dict[str, InventoryEntry], prefixes: tuple[str, ...]) -> None:
     unlisted = [file for file in stored_files(workspace, *prefixes) if file not in entries]
     to_read = []
     for file in unlisted:
         if not file.startswith(TABLES):
             to_read.append(file)
         elif file.endswith(".parquet"):
-            entries[file] = Entry(sha256=None, copy=None)
+            entries[file] = InventoryEntry(sha256=None, copy=None)
     new_entries = map_in_threads(partial(_entry_for, workspace), to_read)
     for file, entry in zip(to_read, new_entries, strict=True):
         if entry is not None:
             entries[file] = entry
 
 
-def _entry_for(workspace: Workspace, file: str) -> Entry | None:
+def _entry_for(workspace: Workspace, file: str) -> InventoryEntry | None:
     """The entry for a file outside the tables, or None for a damaged record.
 
     A damaged record must not become the copy that a repair restores. `verify` names it although it is not listed.
@@ -179,20 +179,20 @@ def _entry_for(workspace: Workspace, file: str) -> Entry | None:
             return None
     data = path.read_bytes()
     copy = data if file.endswith((".json", ".yaml")) else None
-    return Entry(hashlib.sha256(data).hexdigest(), copy)
+    return InventoryEntry(hashlib.sha256(data).hexdigest(), copy)
 
 
-def _remove_under(entries: dict[str, Entry], prefixes: tuple[str, ...]) -> None:
+def _remove_under(entries: dict[str, InventoryEntry], prefixes: tuple[str, ...]) -> None:
     for file in list(entries):
         if file.startswith(prefixes):
             del entries[file]
 
 
-def _read_entries(path: StoragePath) -> dict[str, Entry]:
+def _read_entries(path: StoragePath) -> dict[str, InventoryEntry]:
     rows = read_checked(path, INVENTORY, needs_checksum=True).to_pylist()
-    return {row["path"]: Entry(row["sha256"], row["copy"]) for row in rows}
+    return {row["path"]: InventoryEntry(row["sha256"], row["copy"]) for row in rows}
 
 
-def _store_entries(workspace: Workspace, entries: dict[str, Entry]) -> None:
+def _store_entries(workspace: Workspace, entries: dict[str, InventoryEntry]) -> None:
     rows = ({"path": file, "sha256": entry.sha256, "copy": entry.copy} for file, entry in sorted(entries.items()))
     files.replace(workspace.root / INVENTORY_FILE, parquet_bytes(INVENTORY, rows))

@@ -13,7 +13,7 @@ from raymorph.faces.labels import Face, StoredFace
 from raymorph.storage.files import put_once
 from raymorph.storage.hashing import digest
 from raymorph.workspace import inventory
-from raymorph.workspace.tables import LATENTS, matrix, parquet_bytes, read_table
+from raymorph.workspace.tables import LATENTS, parquet_bytes, read_table, to_matrix
 from raymorph.workspace.workspace import Workspace
 
 
@@ -69,8 +69,8 @@ def _fill_vectors(sources: SourceFaces, workspace: Workspace, key: str) -> None:
         indices = sources.indices(ids).clip(max=face_count - 1)
         is_needed = (sources.ids[indices] == np.array(ids, "S")) & ~is_filled[indices]
         system_count = len(part["embeddings"][0])
-        columns = [matrix(part["latent"])]
-        columns += [matrix(pc.list_element(part["embeddings"], system)) for system in range(system_count)]
+        columns = [to_matrix(part["latent"])]
+        columns += [to_matrix(pc.list_element(part["embeddings"], system)) for system in range(system_count)]
         if not sources.vectors:
             sources.vectors.extend(np.empty((face_count, column.shape[1]), np.float32) for column in columns)
         for vectors, column in zip(sources.vectors, columns, strict=True):

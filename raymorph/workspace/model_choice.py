@@ -64,7 +64,7 @@ def _default_name(workspace: Workspace, finished: dict[str, StoragePath], family
     for name, published in family.published.items():
         if published.weights.find():
             return name
-        remedies.append(f"raymorph weights {name} {published.weights.how_to_get}")
+        remedies.append(f"raymorph weights {name} {published.weights.install_flag}")
     raise UserError(f"{workspace.root} has no finished {family.title}; first run: {', or: '.join(remedies)}")
 
 

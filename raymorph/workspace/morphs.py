@@ -121,7 +121,7 @@ def shard_of_part(table: str, part_name: str) -> str:
     return part_name
 
 
-def forget(workspace: Workspace, shards: set[str], tables: Iterable[str]) -> None:
+def delete_outdated_parts(workspace: Workspace, shards: set[str], tables: Iterable[str]) -> None:
     """Deletes these tables' parts for shards that are about to be made again, as the new morphs may differ slightly."""
     outdated = []
     for table in tables:

@@ -133,7 +133,9 @@ def chosen_pair_sets(workspace: Workspace, name: str | None) -> list[PairSet]:
     return [sets[name]]
 
 
-def home_for(workspace: Workspace, pairs: PairSpool, collection: str, stem: str, named: bool, add: bool) -> PairSet:
+def destination_set(
+    workspace: Workspace, pairs: PairSpool, collection: str, stem: str, named: bool, add: bool
+) -> PairSet:
     """The pair set, stored or new, that these pairs go into.
 
     Its name is `stem`. Unless the user `named` it or asked to `add` to it, stem-2, stem-3 and so on will also do.
@@ -148,7 +150,7 @@ def home_for(workspace: Workspace, pairs: PairSpool, collection: str, stem: str,
     candidates = [sets[name] for name in names if name in sets and sets[name].collection == collection]
     pair_count = len(pairs)
     for pair_set in sorted(candidates, key=attrgetter("count"), reverse=True):
-        if add or (pair_set.count <= pair_count and pairs.holds(pair_set.rows(workspace))):
+        if add or (pair_set.count <= pair_count and pairs.contains_all(pair_set.rows(workspace))):
             return pair_set
     for name in names:
         if name not in sets:

@@ -29,7 +29,7 @@ class PairSpool:
         """Adds the pairs, and returns how many of them were new."""
         return self.database.executemany("INSERT OR IGNORE INTO pairs VALUES (?, ?, ?)", rows).rowcount
 
-    def holds(self, rows: Iterable[PairRow]) -> bool:
+    def contains_all(self, rows: Iterable[PairRow]) -> bool:
         """Whether it has each of these pairs, under the same name."""
         query = "SELECT 1 FROM pairs WHERE face_a = ? AND face_b = ? AND name IS ?"
         return all(self.database.execute(query, row).fetchone() for row in rows)

@@ -32,7 +32,7 @@ class Problem:
         return bool(self.file or self.to_generate or self.stem_without_plan)
 
 
-def damage(error: Exception) -> str:
+def without_advice(error: Exception) -> str:
     """What an error says is wrong, without the advice after its last semicolon, which is to run `verify`."""
     without_advice, _, _ = str(error).rpartition("; ")
     return without_advice or str(error)

@@ -14,7 +14,7 @@ from raymorph.storage.hashing import digest
 from raymorph.workspace.morphs import recorded_failures
 from raymorph.workspace.pair_sets import PairSet
 from raymorph.workspace.pair_spool import pair_spool
-from raymorph.workspace.problems import Problem, RunOnPairSet, damage
+from raymorph.workspace.problems import Problem, RunOnPairSet, without_advice
 from raymorph.workspace.roster import Roster
 from raymorph.workspace.runs import Shard
 from raymorph.workspace.tables import SCHEMAS, read_checked
@@ -51,7 +51,7 @@ def check_parts(workspace: Workspace, subject_splits: Mapping[str, str], group: 
             table = read_checked(path, SCHEMAS[table_name], needs_checksum=workspace.first_format > 1)
         except Damaged as error:
             to_generate = _run_of(shard) if shard and table_name in ("morphs", "failures") else None
-            problems.append(Problem(damage(error), file, to_generate=to_generate))
+            problems.append(Problem(without_advice(error), file, to_generate=to_generate))
             continue
         if table_name == "faces" and digest(table["face_id"].to_pylist()) != part_name:
             text = f"{path} is a copy of another part, or has other faces than it had"

@@ -196,7 +196,7 @@ def read_checked(path: StoragePath, schema: pa.Schema, needs_checksum: bool) -> 
         return file.read(use_threads=False)
 
 
-def matrix(column: pa.ChunkedArray) -> np.ndarray:
+def to_matrix(column: pa.ChunkedArray) -> np.ndarray:
     """A column of vectors of one length, as a writable array of shape (rows, length)."""
     return pc.list_flatten(column).to_numpy().reshape(len(column), -1).copy()
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-from raymorph.faces.splits import deal
+from raymorph.faces.splits import deal_splits
 from raymorph.storage.hashing import digest
 from raymorph.workspace.inventory import EVERYTHING, add_new_files, start_inventory
 from raymorph.workspace.roster import rebuild_rosters
@@ -33,5 +33,5 @@ def splits_of_format_2(
     Those formats kept a split only in its subject's faces. This brings it back for faces that were lost.
     """
     ranked = sorted(subjects, key=lambda subject: digest(seed, subject))
-    splits = dict(zip(ranked, deal(len(ranked), Counter(), shares), strict=True))
+    splits = dict(zip(ranked, deal_splits(len(ranked), Counter(), shares), strict=True))
     return splits if settled.items() <= splits.items() else {}

@@ -23,7 +23,7 @@ def test_a_table_is_read_as_people_save_it(tmp_path, text):
     table = read_attributes(tmp_path, text)
     assert table.values("gender") == {"frll/001": "female", "frll/002": "male"}
     assert table.values("AGE") == {"frll/001": "24", "frll/003": "30"}
-    assert table.having("gender = Female") == {"frll/001"}
+    assert table.subjects_with("gender = Female") == {"frll/001"}
 
 
 def test_many_numbers_become_quartiles(tmp_path):
@@ -52,7 +52,7 @@ def test_an_unknown_subject_is_named_with_its_line(tmp_path):
 )
 def test_a_faulty_table_or_condition_is_refused(tmp_path, text, message):
     with pytest.raises(UserError, match=message):
-        read_attributes(tmp_path, text).having("gender=female")
+        read_attributes(tmp_path, text).subjects_with("gender=female")
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_numbers_that_differ_are_groups_that_differ(tmp_path, values):
     rows = "".join(f"00{number},{value}\n" for number, value in enumerate(values, 1))
     table = read_attributes(tmp_path, "subject,session\n" + rows)
     assert list(table.values("session").values()) == values
-    assert table.having(f"session={values[1]}") == {"frll/002"}
+    assert table.subjects_with(f"session={values[1]}") == {"frll/002"}
 
 
 def test_a_comma_that_may_mark_thousands_is_refused(tmp_path):

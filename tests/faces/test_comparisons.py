@@ -42,7 +42,7 @@ def test_probes_are_the_first_fair_photos_in_a_seeded_order(photos):
     faces = faces_of(photos)
     order = sorted(range(len(faces)), key=lambda index: digest(5, faces[index].face_id))
     fair = [[index for index in order if faces[index].can_probe(source)] for source in faces]
-    assert comparisons.probes(faces, 5, 3).tolist() == [[*indices, -1, -1, -1][:3] for indices in fair]
+    assert comparisons.choose_probes(faces, 5, 3).tolist() == [[*indices, -1, -1, -1][:3] for indices in fair]
 
 
 @pytest.mark.parametrize("sittings", [[None], ["May"], ["May", "June"], range(2000)])
@@ -58,7 +58,7 @@ def test_the_work_for_one_subject_grows_with_its_photos_and_not_with_their_pairs
     photos = [("a", "either", sittings[number % len(sittings)]) for number in range(2000)]
     faces = faces_of(photos, CountingFace)
     pairs = comparisons.genuine_pairs(faces, 0).tolist()
-    comparisons.probes(faces, 0, 3)
+    comparisons.choose_probes(faces, 0, 3)
     assert CountingFace.readings < 50 * len(faces)
     assert len({tuple(pair) for pair in pairs}) == (0 if sittings == ["May"] else comparisons.MAX_GENUINE_PER_SUBJECT)
     assert all(faces[probe].can_probe(faces[source]) for source, probe in pairs)

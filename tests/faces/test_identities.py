@@ -14,16 +14,16 @@ from raymorph.faces.identities import check_subject, distance_to_others, find_al
 from raymorph.faces.neighbours import nearest
 from raymorph.faces.photos import read_photo
 from raymorph.recognition.catalog import find_system
-from raymorph.stages.embeddings.reading import scorer
-from raymorph.stages.prepare.crops import cropped
+from raymorph.stages.embeddings.reading import load_for_scoring
+from raymorph.stages.prepare.crops import crop_photos
 from tests.tiny import TINY
 
 
 @pytest.fixture(scope="module")
 def crop():
-    align = Aligner.of(TINY.prepare.recorded()).load()
-    dlib = scorer(find_system("dlib"))
-    return lambda photos: [row for row in cropped(photos, align, dlib) if "image" in row]
+    align = Aligner.from_settings(TINY.prepare.recorded()).load()
+    dlib = load_for_scoring(find_system("dlib"))
+    return lambda photos: [row for row in crop_photos(photos, align, dlib) if "image" in row]
 
 
 @pytest.fixture(scope="module")

@@ -7,18 +7,18 @@ import pytest
 from PIL import Image, ImageFilter
 
 from raymorph.faces.alignment import Aligner, align
-from raymorph.faces.detection import DETECTORS, NO_FACE
+from raymorph.faces.detection import FACE_DETECTORS, NO_FACE
 from raymorph.faces.photos import UnusablePhoto, read_photo
 from raymorph.faces.windows import whole_photo
 
 
 @cache
 def load_detector(name):
-    model = DETECTORS[name]
+    model = FACE_DETECTORS[name]
     return model.load(model.weights.read_verified().origin)
 
 
-@pytest.fixture(params=DETECTORS)
+@pytest.fixture(params=FACE_DETECTORS)
 def detector_name(request):
     if request.param != "dlib":
         request.getfixturevalue("real_weights")
@@ -126,7 +126,7 @@ def test_a_large_photo_is_framed_as_a_small_one_is(face, corner):
 
 
 def test_no_face_is_invented_in_blurred_noise(detector_name):
-    aligned = Aligner.of({"detector": detector_name, "master_size": 128}).load()
+    aligned = Aligner.from_settings({"detector": detector_name, "master_size": 128}).load()
     generator = np.random.default_rng(0)
     for side in (32, 48, 64):
         noise = Image.fromarray(generator.integers(256, size=(8, 8, 3), dtype=np.uint8))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from raymorph.errors import UserError
 from raymorph.faces import closest_pairs, pairing
-from raymorph.faces.comparisons import genuine_pairs, impostor_pairs, probes
+from raymorph.faces.comparisons import choose_probes, genuine_pairs, impostor_pairs
 from raymorph.faces.labels import Face
 from raymorph.faces.pair_list import read_pair_list
 
@@ -96,7 +96,7 @@ def test_a_probe_is_another_photo_from_another_sitting_in_the_probe_role():
         face("b2", "b", role="source"),
     ]
     for seed in range(5):
-        assert probes(faces, seed, 1)[[0, 1, 3, 4], 0].tolist() == [2, 2, -1, 3]
+        assert choose_probes(faces, seed, 1)[[0, 1, 3, 4], 0].tolist() == [2, 2, -1, 3]
     assert sorted(genuine_pairs(faces, 0).tolist()) == [[0, 2], [1, 2], [4, 3]]
     assert sorted(impostor_pairs(faces, 99, 0).tolist()) == [[a, b] for a in (0, 1, 2) for b in (3, 4)]
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from raymorph.errors import UserError
 from raymorph.faces.alignment import align
-from raymorph.faces.detection import DETECTORS
+from raymorph.faces.detection import FACE_DETECTORS
 from raymorph.faces.photos import Listing, UnusablePhoto, list_folder, read_photo
 
 
@@ -130,11 +130,11 @@ def test_alignment_undoes_a_rotation_and_puts_the_eyes_where_ffhq_has_them():
     assert [light.sum(axis) @ (np.arange(80) + 0.5) for axis in (0, 1)] == pytest.approx([50, 38], abs=0.1)
 
 
-@pytest.fixture(params=DETECTORS)
+@pytest.fixture(params=FACE_DETECTORS)
 def detect(request):
     if request.param != "dlib":
         request.getfixturevalue("real_weights")
-    model = DETECTORS[request.param]
+    model = FACE_DETECTORS[request.param]
     return model.load(model.weights.read_verified().origin)
 
 

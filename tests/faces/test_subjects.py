@@ -5,7 +5,7 @@ import pytest
 from raymorph.errors import UserError
 from raymorph.faces.labels import Label
 from raymorph.faces.layouts import label_photos
-from raymorph.faces.subjects import full_names, merged, people, spelt_as_stored
+from raymorph.faces.subjects import full_names, group_names_by_person, merge_subjects, spelt_as_stored
 from raymorph.settings import Prepare
 
 COMPOSED = unicodedata.normalize("NFC", "Zoë")
@@ -41,11 +41,11 @@ def test_a_flag_names_a_subject_with_or_without_its_collection():
 
 def test_a_persons_names_become_the_stored_one_or_else_the_second():
     labels = {name: Label(name) for name in "abcde"}
-    groups = people([("a", "stored"), ("b", "a"), ("c", "d")])
-    subjects = [label.subject for label in merged(labels, groups, {"stored": "test"}, {"stored"}).values()]
+    groups = group_names_by_person([("a", "stored"), ("b", "a"), ("c", "d")])
+    subjects = [label.subject for label in merge_subjects(labels, groups, {"stored": "test"}, {"stored"}).values()]
     assert subjects == ["stored", "stored", "d", "d", "e"]
 
 
 def test_two_stored_subjects_cannot_be_merged():
     with pytest.raises(UserError, match="both stored"):
-        merged({}, [["a", "b"]], {"a": "test", "b": "test"}, {"a", "b"})
+        merge_subjects({}, [["a", "b"]], {"a": "test", "b": "test"}, {"a", "b"})

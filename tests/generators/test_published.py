@@ -10,7 +10,15 @@ from raymorph.generators.vq_f4 import VQ_CONFIG, load_vq_f4
 from raymorph.morphing.methods import published_networks
 from raymorph.morphing.mipgan_losses import perceptual
 from raymorph.pretrained.vgg16 import VGGFeatures, load_vgg16
-from tests.generators.test_stylegan2 import digest, pictures, seeded, shapes, some, usual, write_e4e
+from tests.generators.test_stylegan2 import (
+    digest,
+    pictures,
+    sample_values,
+    seeded,
+    shapes,
+    usual_spread_and_mean,
+    write_e4e,
+)
 
 PUBLISHED = published_networks()
 
@@ -27,7 +35,7 @@ def vq_layout():
 
 
 def write_vq(path):
-    torch.save(seeded(vq_layout(), usual), path)
+    torch.save(seeded(vq_layout(), usual_spread_and_mean), path)
     return path
 
 
@@ -39,7 +47,7 @@ def vgg_state(depths=(2, 2, 3, 3, 3)):
             layout |= {f"features.{index}.weight": (width, channels, 3, 3), f"features.{index}.bias": (width,)}
             index, channels = index + 2, width
         index += 1
-    return seeded(layout, usual)
+    return seeded(layout, usual_spread_and_mean)
 
 
 def write_vgg16(path):
@@ -72,13 +80,13 @@ def test_the_vqgan_equals_its_authors(vq):
     latents = vq.encode(pictures(2, 32))
     codes = vq.quantise(latents)
     assert (vq.size, latents.shape) == (256, (2, 3, 8, 8))
-    assert some(latents) == pytest.approx(
+    assert sample_values(latents) == pytest.approx(
         [0.01448, -0.23533, -0.07094, -1.0028, -0.16948, 0.12788, -0.26054, -0.37487], abs=1e-4
     )
-    assert some(codes) == pytest.approx(
+    assert sample_values(codes) == pytest.approx(
         [0.04842, -0.24465, -0.0692, -0.99444, -0.15802, 0.12583, -0.22566, -0.33112], abs=1e-4
     )
-    assert some(vq.decode(codes)) == pytest.approx(
+    assert sample_values(vq.decode(codes)) == pytest.approx(
         [0.48865, 0.90312, 0.25156, 0.05305, 1.24238, 0.31342, 0.6213, 0.53606], abs=1e-4
     )
 

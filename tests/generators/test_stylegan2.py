@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from raymorph.families.stylegan2 import load_stylegan2
-from raymorph.generators.e4e import Encoder
+from raymorph.generators.e4e import E4eEncoder
 from raymorph.generators.stylegan2 import Synthesis
 from raymorph.views import MASTER
 
@@ -42,7 +42,7 @@ def seeded(layout, spread_and_mean):
     return {key: tensor(key, shape) if shape else torch.tensor(0) for key, shape in layout.items()}
 
 
-def usual(key, shape):
+def usual_spread_and_mean(key, shape):
     """Keeps a signal's size through convolutions and normalisations."""
     if len(shape) > 1:
         return math.prod(shape[1:]) ** -0.5, 0
@@ -61,12 +61,16 @@ def e4e_spread_and_mean(key, shape):
             return spread_and_mean
     if "to_rgb" in key and "modulation" not in key:
         return 0.1, 0
-    return (1, 0) if len(shape) > 1 and (key.startswith("decoder") or "linear" in key) else usual(key, shape)
+    return (
+        (1, 0)
+        if len(shape) > 1 and (key.startswith("decoder") or "linear" in key)
+        else usual_spread_and_mean(key, shape)
+    )
 
 
 def e4e_layout(latent, widths):
     with torch.device("meta"):
-        layout = shapes(Encoder(latent, 2 * len(widths)), "encoder.") | shapes(Synthesis(latent, widths), "decoder.")
+        layout = shapes(E4eEncoder(latent, 2 * len(widths)), "encoder.") | shapes(Synthesis(latent, widths), "decoder.")
     del layout["encoder.latent_avg"]
     for layer in range(1, 9):
         layout |= {f"decoder.style.{layer}.weight": (latent, latent), f"decoder.style.{layer}.bias": (latent,)}
@@ -92,7 +96,7 @@ def pictures(count, side, seed=0):
     return torch.from_numpy(broad + random.randint(64, size=broad.shape)).float() / 255
 
 
-def some(tensor):
+def sample_values(tensor):
     """Eight values from all over it, the first and the last among them."""
     return tensor.flatten()[np.linspace(0, tensor.numel() - 1, 8).astype(int)].tolist()
 
@@ -119,10 +123,10 @@ def test_latents_and_images_equal_the_authors(tmp_path):
     generator = load_stylegan2(write_e4e(tmp_path / "e4e.pt", 64, 512, OFFICIAL_WIDTHS))
     encoded = generator.encode(pictures(1, 512))
     assert (generator.view, generator.size, encoded.shape) == (MASTER, 64, (1, 10, 512))
-    assert some(encoded) == pytest.approx(
+    assert sample_values(encoded) == pytest.approx(
         [-0.06309, 0.33948, -0.29368, -0.49357, -0.4367, 0.15601, -0.1403, 0.5208], abs=1e-4
     )
-    assert some(generator.decode(encoded)) == pytest.approx(
+    assert sample_values(generator.decode(encoded)) == pytest.approx(
         [0.45298, 0.3448, 0.43155, 0.35927, 0.28877, 0.44301, 0.46075, 0.45449], abs=1e-4
     )
 

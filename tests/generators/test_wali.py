@@ -6,7 +6,7 @@ import torch
 
 from raymorph.errors import UserError
 from raymorph.families.snapshot import load_snapshot
-from raymorph.generators.wali import Critic, Decoder, Shape
+from raymorph.generators.wali import Critic, FlatDecoder, WaliShape
 from raymorph.storage.contents import FileContents
 from raymorph.storage.tensor_files import pack
 from raymorph.training.trainer import snapshot_bytes
@@ -18,8 +18,8 @@ from tests import tiny
 @pytest.mark.parametrize("size", [32, 64, 128, 256, 512])
 @pytest.mark.parametrize("grid", [None, 4, 16])
 def test_every_size_encodes_decodes_and_is_scored(size, grid):
-    shape = Shape(256, Train(size=size, widths=(8, 4)).widths_at_size(), grid, blocks=1)
-    images, (encoder, decoder) = tiny.images(2, size), shape.autoencoder()
+    shape = WaliShape(256, Train(size=size, widths=(8, 4)).widths_at_size(), grid, blocks=1)
+    images, (encoder, decoder) = tiny.images(2, size), shape.build_autoencoder()
     latents = encoder(images)
     decoded = decoder(latents)
     assert (latents.shape, decoded.shape, Critic(shape)(images, latents).shape) == ((2, 256), images.shape, (2,))
@@ -27,7 +27,7 @@ def test_every_size_encodes_decodes_and_is_scored(size, grid):
 
 
 def test_the_paper_presets_decoder_is_about_the_papers_size():
-    count = sum(p.numel() for p in Decoder(Shape(512, Train().widths_at_size())).parameters())
+    count = sum(p.numel() for p in FlatDecoder(WaliShape(512, Train().widths_at_size())).parameters())
     assert count == pytest.approx(7.8e6, rel=0.05)
 
 

@@ -44,7 +44,7 @@ def test_the_resnet_learns_a_texture(real_weights):
     resnet = DETECTORS["resnet18"]
     noise = torch.randn(48, 3, 64, 64, generator=torch.Generator().manual_seed(0))
     noise[::2] = 0
-    features = [resnet.features(png.picture(image), None) for image in images(48, 64) + 0.1 * noise]
+    features = [resnet.features(png.to_pil(image), None) for image in images(48, 64) + 0.1 * noise]
     train = LabelledExamples(features[:32], probes=None, attacks=["", "noisy"] * 16)
     learned = saved_and_loaded(resnet.fit(train, Detect(steps=15), resnet.weights.find()))
     scores = resnet.score(learned, Examples(features[32:], probes=None))

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raymorph.metrics.detection import APCERS, Curve, Scored, ratio
+from raymorph.metrics.detection import APCERS, DetCurve, ScoredImages, d_eer_ratio
 from raymorph.metrics.intervals import NOBODY, Resamples
 from tests.example import BONA_FIDE, MORPHS
 
@@ -14,9 +14,9 @@ def curve(bona_fide, morphs):
     people = np.arange(len(bona_fide) + len(morphs))
     subjects = np.stack([people, np.full_like(people, NOBODY)], axis=1)
     bona_fide_subjects, morph_subjects = np.split(subjects, [len(bona_fide)])
-    bona_fide_side = Scored(np.array(bona_fide, float), bona_fide_subjects)
-    morph_side = Scored(np.array(morphs, float), morph_subjects)
-    return Curve(bona_fide_side, morph_side), Resamples(people, 0)
+    bona_fide_side = ScoredImages(np.array(bona_fide, float), bona_fide_subjects)
+    morph_side = ScoredImages(np.array(morphs, float), morph_subjects)
+    return DetCurve(bona_fide_side, morph_side), Resamples(people, 0)
 
 
 def figures(bona_fide, morphs, resample_count=2):
@@ -61,12 +61,16 @@ def test_the_interval_has_the_width_that_theory_gives():
 
 def test_many_morphs_of_few_people_resolve_no_fine_operating_point():
     pairs = np.array([(a, b) for a in range(20) for b in range(a)] * 10)
-    assert [Scored(np.zeros(len(pairs)), pairs).resolves(apcer) for apcer in APCERS.values()] == [True, True, False]
+    assert [ScoredImages(np.zeros(len(pairs)), pairs).resolves(apcer) for apcer in APCERS.values()] == [
+        True,
+        True,
+        False,
+    ]
 
 
 def test_a_ratio_pairs_the_resamples_and_needs_a_denominator():
     det_curve, resamples = curve(np.arange(100), np.arange(100) + 40)
     estimates, resampled = det_curve.figures(resamples)
     eer = estimates["d_eer"], resampled
-    assert ratio(eer, eer)[:3] == (1, 1, 1)
-    assert ratio(eer, (eer[0]._replace(low=0), resampled)) is None
+    assert d_eer_ratio(eer, eer)[:3] == (1, 1, 1)
+    assert d_eer_ratio(eer, (eer[0]._replace(low=0), resampled)) is None

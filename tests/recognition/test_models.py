@@ -62,7 +62,7 @@ def test_the_port_equals_dlib(orl_faces):
     faces, _ = orl_faces
     chips = torch.cat([cut(faces[::80], MASTER, DLIB_CHIP, 150), torch.rand(2, 3, 150, 150)])
     chips[0, 0] *= 0.6  # ORL is grey; this shows the colour order.
-    pixels = png.to_bytes(chips)
+    pixels = png.to_uint8(chips)
     reference = dlib.face_recognition_model_v1(str(dlib_resnet.WEIGHTS.find()))
     expected = [reference.compute_face_descriptor(chip.permute(1, 2, 0).contiguous().numpy()) for chip in pixels]
     assert np.abs(installed.load()(pixels / 255, DLIB_CHIP).numpy() - np.array(expected)).max() < 1e-5

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from raymorph.errors import UserError
 from raymorph.recognition.catalog import find_system, find_systems, find_weighted
-from raymorph.stages.embeddings.reading import scorer
+from raymorph.stages.embeddings.reading import load_for_scoring
 from raymorph.storage.hashing import digest
 from raymorph.views import ARCFACE
 from tests import tiny
@@ -103,7 +103,9 @@ def test_a_model_that_onnx_runtime_runs_is_scored_by_default(own_weights, form):
     expected = runtime_embeddings(own_weights, "y", FORMS[form].get("batch", 1), FORMS[form].get("dtype", "float32"))
     tolerance = 1e-3 if "float16" in form else 1e-5
     for count in (1, 5):
-        torch.testing.assert_close(scorer(system)(CROPS[:count], ARCFACE), expected[:count], rtol=0, atol=tolerance)
+        torch.testing.assert_close(
+            load_for_scoring(system)(CROPS[:count], ARCFACE), expected[:count], rtol=0, atol=tolerance
+        )
 
 
 @pytest.mark.parametrize("form", ["float16", "LpNormalization", "quantised activations", "batch of 3"])
@@ -130,7 +132,7 @@ def test_optimising_against_a_model_with_no_gradient_is_refused_in_one_line(own_
 def test_the_embedding_is_found_and_only_a_later_output_has_a_key_of_its_own(own_weights, outputs, extra, chosen):
     install(own_weights, model(outputs), extra)
     ((system, _),) = find_weighted(["mine"])
-    torch.testing.assert_close(scorer(system)(CROPS, ARCFACE), runtime_embeddings(own_weights, chosen))
+    torch.testing.assert_close(load_for_scoring(system)(CROPS, ARCFACE), runtime_embeddings(own_weights, chosen))
     assert has_the_files_key(system) == (chosen == outputs[0])
 
 
@@ -158,8 +160,8 @@ def test_weights_in_a_file_beside_the_model_travel_with_it_and_are_missed_by_nam
     )
     install(own_weights, network)
     system = find_system("mine")
-    assert list(system.file.beside) == ["kernel", "matrix"]
-    torch.testing.assert_close(scorer(system)(CROPS, ARCFACE), runtime_embeddings(own_weights))
+    assert list(system.file.companions) == ["kernel", "matrix"]
+    torch.testing.assert_close(load_for_scoring(system)(CROPS, ARCFACE), runtime_embeddings(own_weights))
 
     (own_weights / "kernel").unlink()
     with pytest.raises(UserError, match='keeps its weights in "kernel", which is not in its folder'):
@@ -171,7 +173,7 @@ def test_a_conversion_that_differs_is_not_used_nor_are_its_stored_embeddings(own
     monkeypatch.setattr(onnx2torch, "convert", lambda model: torch.nn.Sequential(convert(model), torch.nn.ReLU()))
     install(own_weights, model())
     system = find_system("mine")
-    torch.testing.assert_close(scorer(system)(CROPS, ARCFACE), runtime_embeddings(own_weights))
+    torch.testing.assert_close(load_for_scoring(system)(CROPS, ARCFACE), runtime_embeddings(own_weights))
     assert not has_the_files_key(system)
 
 

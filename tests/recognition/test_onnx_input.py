@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from raymorph.errors import UserError
 from raymorph.recognition.catalog import find_system, find_weighted, load_weighted
-from raymorph.stages.embeddings.reading import scorer
+from raymorph.stages.embeddings.reading import load_for_scoring
 from raymorph.storage.hashing import digest
 from raymorph.views import ARCFACE
 from tests import tiny
@@ -77,7 +77,7 @@ def runtime_embeddings(folder, axes, pixels):
 def test_each_input_scores_as_in_onnx_runtime_and_can_be_optimised_against(own_weights, axes, size, channels, pixels):
     install(own_weights, model(axes, pixels.shape[1:]), size, channels)
     expected = runtime_embeddings(own_weights, axes, pixels)
-    torch.testing.assert_close(scorer(find_system("mine"))(CROPS, ARCFACE), expected)
+    torch.testing.assert_close(load_for_scoring(find_system("mine"))(CROPS, ARCFACE), expected)
 
     ((system, _),) = load_weighted(find_weighted(["mine"]))
     crops = CROPS.clone().requires_grad_()
@@ -97,7 +97,7 @@ def test_a_further_input_need_not_be_given(own_weights, kind):
         network.graph.input.insert(0, helper.make_value_info("shift", scalar))
     install(own_weights, network)
     expected = runtime_embeddings(own_weights, "nchw", RGB)
-    torch.testing.assert_close(scorer(find_system("mine"))(CROPS, ARCFACE), expected)
+    torch.testing.assert_close(load_for_scoring(find_system("mine"))(CROPS, ARCFACE), expected)
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from raymorph.errors import UserError
-from raymorph.recognition.catalog import find_system, find_systems, find_weighted, named_numbers
-from raymorph.stages.embeddings.reading import scorer
+from raymorph.recognition.catalog import find_system, find_systems, find_weighted, parse_named_numbers
+from raymorph.stages.embeddings.reading import load_for_scoring
 from raymorph.storage.hashing import digest
 from raymorph.views import MASTER
 from tests import tiny
@@ -43,14 +43,14 @@ def module(tmp_path, monkeypatch):
 
 
 def test_a_plug_in_keeps_its_case_and_takes_a_weight():
-    assert named_numbers(["MyFr:Make:1e-05", "DLIB:2", "a.b:c"], 1) == {"MyFr:Make": 1e-5, "dlib": 2, "a.b:c": 1}
+    assert parse_named_numbers(["MyFr:Make:1e-05", "DLIB:2", "a.b:c"], 1) == {"MyFr:Make": 1e-5, "dlib": 2, "a.b:c": 1}
     ((system, weight),) = find_weighted(["MyFr:Make:2"])
     assert (system.name, weight, system.file.origin.name) == ("MyFr:Make", 2, "MyFr.py")
     assert system.load()(tiny.images(2), MASTER).equal(tiny.system()(tiny.images(2), MASTER))
     assert [system.name for system in find_systems(["MyFr:Make", "DLIB", "dlib", "MyFr:Make"])] == ["MyFr:Make", "dlib"]
     assert [system.name for system in find_systems([])] == ["dlib"]
     with pytest.raises(UserError, match="needs a number"):
-        named_numbers(["MyFr:Make"])
+        parse_named_numbers(["MyFr:Make"])
 
 
 @pytest.mark.parametrize("change", [{"SEED": 1}, {"COMPARATOR": "euclidean"}])
@@ -77,7 +77,7 @@ def test_an_unusable_plug_in_is_explained(name, message):
 
 
 def test_a_plug_in_with_no_gradient_can_score_but_not_be_optimised_against():
-    assert scorer(find_system("MyFr:detached"))(tiny.images(2), MASTER).shape == (2, 3 * 16 * 16)
+    assert load_for_scoring(find_system("MyFr:detached"))(tiny.images(2), MASTER).shape == (2, 3 * 16 * 16)
     with pytest.raises(UserError, match="cannot be optimised against: its embeddings have no gradient"):
         find_weighted(["MyFr:detached"])
 
@@ -86,7 +86,7 @@ def test_a_plug_in_with_no_gradient_can_score_but_not_be_optimised_against():
 def test_scores_are_the_plain_networks_and_only_wrongly_stored_embeddings_are_dropped(name, keeps_its_key):
     system = find_system(name)
     images = tiny.images(3)
-    torch.testing.assert_close(scorer(system)(images, MASTER), system.load()(images, MASTER))
+    torch.testing.assert_close(load_for_scoring(system)(images, MASTER), system.load()(images, MASTER))
     key = digest(system.sha256, system.description.key_fields())
     assert (system.record() == {"name": name, "sha256": system.sha256, "key": key, "weight": 1.0}) == keeps_its_key
 

@@ -46,7 +46,7 @@ def file_of(name, folder):
 def hollow(case):
     """Tensors with the case's keys and shapes, which make a file of only a few kilobytes."""
     port, _, _ = AUTHORS[case]
-    return {key: torch.ones(()).expand(shape) for key, shape in port().layout().items()}
+    return {key: torch.ones(()).expand(shape) for key, shape in port().shapes().items()}
 
 
 @pytest.mark.parametrize("case", AUTHORS)
@@ -54,7 +54,7 @@ def test_a_system_equals_its_authors_and_so_does_its_fast_form(case, tmp_path):
     port, digest, expected = AUTHORS[case]
     name = case.split()[0]
     path = tmp_path / "published"
-    layout = port().layout()
+    layout = port().shapes()
     _, description, load = BUILT_IN[name]
     assert seeded.layout_digest(layout) == digest
     state = seeded.weights(layout)

@@ -1,7 +1,7 @@
 import pytest
 
 from raymorph.errors import UserError
-from raymorph.scores.detection import read_bare, read_named
+from raymorph.scores.detection import read_bare_scores, read_image_scores
 
 A = "a" * 20
 B = "b" * 20
@@ -23,7 +23,7 @@ def score_file(tmp_path, text):
     ],
 )
 def test_scores_of_named_images(tmp_path, text):
-    assert [(image, score) for _, image, score in read_named(score_file(tmp_path, text))] == [(A, 0.9), (B, 0.1)]
+    assert [(image, score) for _, image, score in read_image_scores(score_file(tmp_path, text))] == [(A, 0.9), (B, 0.1)]
 
 
 @pytest.mark.parametrize(
@@ -39,20 +39,20 @@ def test_scores_of_named_images(tmp_path, text):
 )
 def test_a_doubtful_score_is_refused(tmp_path, text, message):
     with pytest.raises(UserError, match=message):
-        read_named(score_file(tmp_path, text))
+        read_image_scores(score_file(tmp_path, text))
 
 
 @pytest.mark.parametrize("text", ["2.5\n-1\n", "My scores\n2.5\n-1\n", ",score\n0,2.5\n1,-1\n"])
 def test_bare_scores(tmp_path, text):
-    assert read_bare(score_file(tmp_path, text)).tolist() == [2.5, -1]
+    assert read_bare_scores(score_file(tmp_path, text)).tolist() == [2.5, -1]
 
 
 @pytest.mark.parametrize("first", ["nan", "0.3x", "#N/A", "inf"])
 def test_a_faulty_first_score_is_no_title(tmp_path, first):
     with pytest.raises(UserError, match=r"line 1: .* is no score"):
-        read_bare(score_file(tmp_path, f"{first}\n0.5\n"))
+        read_bare_scores(score_file(tmp_path, f"{first}\n0.5\n"))
 
 
 def test_a_manifests_lines_for_live_images_are_passed_over(tmp_path):
     text = f"path,id,score\nsource/{A}.png,{A},0.9\nlive/live_{A}.png,{A},0.5\n"
-    assert [(image, score) for _, image, score in read_named(score_file(tmp_path, text))] == [(A, 0.9)]
+    assert [(image, score) for _, image, score in read_image_scores(score_file(tmp_path, text))] == [(A, 0.9)]

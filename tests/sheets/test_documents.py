@@ -4,7 +4,7 @@ import pytest
 
 from raymorph.errors import UserError
 from raymorph.scores.thresholds import read_thresholds
-from raymorph.validation import read_yaml, validated
+from raymorph.validation import build_settings, read_yaml
 
 ALIASES = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 10))
 MERGES = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [{f'*a{n - 1}, ' * 9}]}}\n" for n in range(1, 10))
@@ -57,7 +57,9 @@ def test_the_type_of_a_setting_decides_what_010_and_no_mean(tmp_path):
         name: str
         deployed: bool
 
-    assert validated(Settings, read(tmp_path, "seed: 010\nname: no\ndeployed: no"), "") == Settings(10, "no", False)
+    assert build_settings(Settings, read(tmp_path, "seed: 010\nname: no\ndeployed: no"), "") == Settings(
+        10, "no", False
+    )
 
 
 @pytest.mark.parametrize(

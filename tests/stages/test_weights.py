@@ -22,7 +22,7 @@ from raymorph.stages.weights import pretrained_models, weights
 def fetched(tmp_path_factory):
     """Two different files of PocketNet."""
     folder = tmp_path_factory.mktemp("fetched")
-    layout = pocketnet.port().layout()
+    layout = pocketnet.port().shapes()
     for value in (1, 2):
         tensors = {key: torch.full(shape, value / 9) for key, shape in layout.items()}
         torch.save(tensors, folder / f"{value}backbone.pth")

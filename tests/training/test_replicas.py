@@ -8,9 +8,9 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing as processes
 
-from raymorph.training.batches import Batches
+from raymorph.training.batches import WaliBatches
 from raymorph.training.replicas import ALONE, Replicas
-from raymorph.training.stream import Stream, owners
+from raymorph.training.stream import Stream, assign_to_workers
 from raymorph.training.vqgan_trainer import VqganTrainer
 from raymorph.training.wali_settings import Train
 from raymorph.training.wali_trainer import WaliTrainer
@@ -27,7 +27,7 @@ CASES += [replace(BASE, batch=12, fr_batch=8), replace(BASE, batch=12, critic_ba
 def outcome(settings, replicas):
     """The gradients of both updates of a step, each worker's own gap, and the weights after two more."""
     images = (255 * tiny.images(settings.batch, seed=settings.seed)).byte().numpy()[replicas.rows(settings.batch)]
-    batches = Batches(SimpleNamespace(take=lambda *_: images), settings, CPU, replicas)
+    batches = WaliBatches(SimpleNamespace(take=lambda *_: images), settings, CPU, replicas)
     trainer = WaliTrainer(settings, [(tiny.system(), 1.0)], 3, CPU, replicas)
     gradients = []
     gaps = []
@@ -107,7 +107,7 @@ def test_two_workers_train_the_vqgan_that_one_does(folder):
 def test_workers_share_each_collection_evenly_in_runs_of_storage():
     collections = ["a"] * 9 + ["b"] * 3 + ["c"]
     parts = [*"313131222", *"444", "5"]
-    assert owners(collections, parts, 3).tolist() == [2, 0, 2, 0, 2, 0, 1, 1, 1, 0, 1, 2, 0]
+    assert assign_to_workers(collections, parts, 3).tolist() == [2, 0, 2, 0, 2, 0, 1, 1, 1, 0, 1, 2, 0]
 
 
 def test_a_stream_holds_a_window_shows_each_face_once_an_epoch_and_starts_anywhere():

@@ -9,7 +9,7 @@ import torch
 from raymorph.errors import UserError
 from raymorph.presets import PRESETS
 from raymorph.storage.contents import FileContents
-from raymorph.training.batches import Batches, bent, collage
+from raymorph.training.batches import WaliBatches, bent, collage
 from raymorph.training.checkpoint import checkpoint_bytes, restore
 from raymorph.training.muon import orthogonalised
 from raymorph.training.stream import epoch_members
@@ -23,7 +23,7 @@ PAPER = Train(size=32, latent=8, widths=(8,), batch=4, critic_steps=2, finetune_
 
 
 def make(settings, steps=4, systems=None):
-    batches = Batches(tiny.stream((255 * tiny.images(10)).byte().numpy()), settings, CPU)
+    batches = WaliBatches(tiny.stream((255 * tiny.images(10)).byte().numpy()), settings, CPU)
     return WaliTrainer(settings, systems or [(tiny.system(), 1.0)], steps, CPU), batches
 
 
@@ -138,7 +138,7 @@ def test_divergence_is_an_error_and_is_never_checkpointed():
 
 def test_an_epoch_shows_every_image_once():
     numbered = np.arange(10, dtype=np.uint8).reshape(-1, 1, 1, 1)
-    batches = Batches(tiny.stream(numbered), PAPER, CPU)
+    batches = WaliBatches(tiny.stream(numbered), PAPER, CPU)
     shown = [round(255 * value) for number in range(5) for value in batches[number].images.flatten().tolist()]
     assert sorted(shown[:10]) == sorted(shown[10:]) == list(range(10))
     assert shown[:10] != shown[10:]

@@ -92,5 +92,5 @@ class MorphDetector(ABC):
         if self.needs_probes and not has_probes:
             return "it needs probe photos, and these subjects have none"
         if self.weights and not self.weights.find():
-            return f"its weights are not installed; first run: raymorph weights {name} {self.weights.how_to_get}"
+            return f"its weights are not installed; first run: raymorph weights {name} {self.weights.install_flag}"
         return None

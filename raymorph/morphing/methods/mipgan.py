@@ -13,7 +13,7 @@ from raymorph.generators.generator import Generator
 from raymorph.morphing import mipgan_losses as losses
 from raymorph.morphing.method import Context, ExtraNetwork, Parts, Recipe
 from raymorph.morphing.morpher import InvertedFaces, Morpher
-from raymorph.morphing.optimiser import Adam, Rule
+from raymorph.morphing.optimiser import Adam, UpdateRule
 from raymorph.morphing.two_phase import ADAM_RATE, Search, TwoPhase
 from raymorph.morphing.two_phase_method import (
     DEFAULTS,
@@ -74,7 +74,7 @@ class MipganMorpher(TwoPhase):
 
         return self.minimise(loss, start, self._morph_rule(), self.search.morph_passes)
 
-    def _morph_rule(self) -> Rule:
+    def _morph_rule(self) -> UpdateRule:
         """The fast optimiser, or Adam with MIPGAN's falling rate."""
         if self.search.optimiser == "fast":
             return self.update_rule()

@@ -5,6 +5,7 @@ does. Ray Train is imported only where it is used, as every worker process impor
 """
 
 import atexit
+import json
 import os
 import secrets
 import site
@@ -126,6 +127,18 @@ def batch_scheduling() -> Iterator[None]:
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
                 stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
         yield
+
+
+# Jobs
+
+
+def job_has_working_dir() -> bool:
+    """Whether this process is a job that was submitted with `--working-dir`.
+
+    Before `ray.init`, only this undocumented variable tells.
+    """
+    job_config = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    return bool(job_config.get("runtime_env", {}).get("working_dir"))
 
 
 # Workers and actors

@@ -3,6 +3,7 @@
 from raymorph.mad.detectors import find_morph_detector
 from raymorph.mad.selection import select
 from raymorph.report.detection import Findings
+from raymorph.report.store import store_results
 from raymorph.settings import Detect
 from raymorph.stages.cluster import shared_cluster
 from raymorph.stages.detect.reference import reference_findings
@@ -39,8 +40,6 @@ def detect(location: Location, settings: Detect | None = None) -> Outcome:
 
 def _store(workspace: Workspace, findings: Findings, medium: str) -> None:
     """Writes a detector's part of the metrics and its section of the report."""
-    from raymorph.report.store import store_results  # It loads matplotlib, which the workers can do without.
-
     rows = [row for detection in findings.detections for row in detection.rows({"medium": medium})]
     metrics = parquet_bytes(METRICS, rows, findings.settings)
     store_results(workspace, findings.owner, metrics, ["detector"], {"findings": findings})

@@ -11,7 +11,7 @@ from raymorph.mad.protocol import BONA_FIDE, MORPH
 from raymorph.mad.results import Detection, DetectorScore
 from raymorph.mad.selection import Selection, select
 from raymorph.report.detection import Findings
-from raymorph.scores.detection import read_bare, read_named
+from raymorph.scores.detection import read_bare_scores, read_image_scores
 from raymorph.settings import Detect
 from raymorph.storage.hashing import slug
 from raymorph.storage.paths import StoragePath, to_path
@@ -74,7 +74,7 @@ def _revelio_detection(detector: str, paths: Sequence[StoragePath], seed: int) -
     bona_fide_path, morphs_path = paths
     scores = []
     for kind, run_name, path in ((BONA_FIDE, "", bona_fide_path), (MORPH, "morphs", morphs_path)):
-        for number, score in enumerate(sorted(read_bare(path).tolist())):
+        for number, score in enumerate(sorted(read_bare_scores(path).tolist())):
             subject = f"{kind}{number:012d}"
             scores.append(DetectorScore(TRAINED_ON, kind, run_name, (subject,), collection="", score=score))
     return Detection(detector, scores, runs={}, seed=seed, resolved_only=False)
@@ -105,7 +105,7 @@ def _detections_by_split(
 
 def _read_scores(path: StoragePath, selection: Selection) -> tuple[dict[str, list[DetectorScore]], int]:
     """The file's scores by split, and the number of its scores that are of other photos, such as probes."""
-    lines = read_named(path)
+    lines = read_image_scores(path)
     scored_ids = {image_id for _, image_id, _ in lines}
     images = _known_images(selection, scored_ids)
     has_other_images = bool(scored_ids - images.keys())

@@ -17,7 +17,7 @@ from raymorph.mad.protocol import BONA_FIDE, CONTROL, MORPH, RECONSTRUCTION, Exp
 from raymorph.recognition.installed import InstalledSystem
 from raymorph.settings import Detect
 from raymorph.stages.cluster.attempts import Attempt
-from raymorph.stages.embeddings.reading import scorer
+from raymorph.stages.embeddings.reading import load_for_scoring
 from raymorph.storage import png
 from raymorph.storage.contents import FileContents
 from raymorph.storage.files import put_once
@@ -53,7 +53,7 @@ class FeatureExtractor:
         self.detectors = detectors
         self.framing = framing
         self.grey = grey
-        self.network = scorer(system) if system else None
+        self.network = load_for_scoring(system) if system else None
 
     @torch.no_grad()
     def __call__(self, items: Sequence[Item], _: Attempt) -> dict[Item, FeaturesByDetector]:

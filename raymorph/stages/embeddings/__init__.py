@@ -16,7 +16,7 @@ from raymorph.stages.cluster.shards import chunks, run_shards, shard_size
 from raymorph.stages.embeddings.reading import Embedder, EmbeddingSpec
 from raymorph.storage.files import put_once
 from raymorph.views import MASTER
-from raymorph.workspace.tables import EMBEDDINGS, matrix, parquet_bytes
+from raymorph.workspace.tables import EMBEDDINGS, parquet_bytes, to_matrix
 from raymorph.workspace.workspace import Workspace
 
 _MOST_FACES_PER_SHARD = 512
@@ -68,7 +68,7 @@ def _read_embeddings(workspace: Workspace, faces: Sequence[Face], spec: Embeddin
     unread_indices = {face.face_id: index for index, face in enumerate(faces) if face.face_id in expected_ids}
     embeddings = None
     for part in workspace.tables("embeddings", ["face_id", "embedding"], f"{spec.key}-"):
-        part_embeddings = torch.from_numpy(matrix(part["embedding"]))
+        part_embeddings = torch.from_numpy(to_matrix(part["embedding"]))
         if embeddings is None:
             embeddings = torch.full((len(faces), part_embeddings.shape[1]), torch.nan)
         face_indices = []

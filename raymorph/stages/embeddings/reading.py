@@ -60,7 +60,7 @@ class EmbeddingSpec:
         return label
 
 
-def scorer(system: InstalledSystem) -> System:
+def load_for_scoring(system: InstalledSystem) -> System:
     """The system, loaded to give scores: on the best device, without gradients, and always in float32."""
     return system.load().to(best_device()).fast(torch.float32, gradients=False)
 
@@ -79,9 +79,9 @@ class Embedder:
 
     def __init__(self, specs: Sequence[EmbeddingSpec]) -> None:
         """The specs that have an aligner must all have the same."""
-        self.readings = {spec.key: spec for spec in specs}
+        self.specs = {spec.key: spec for spec in specs}
         systems = {spec.system.key: spec.system for spec in specs}
-        self.networks = {key: scorer(system) for key, system in systems.items()}
+        self.networks = {key: load_for_scoring(system) for key, system in systems.items()}
         aligners = [spec.aligner for spec in specs if spec.aligner]
         self.align = aligners[0].load() if aligners else None
 
@@ -95,7 +95,7 @@ class Embedder:
         for batch in chunks(list(images.items()), _IMAGES_PER_BATCH):
             preprocessed = {}
             for key in keys:
-                spec = self.readings[key]
+                spec = self.specs[key]
                 if spec.preprocessing not in preprocessed:
                     preprocessed[spec.preprocessing] = self._preprocess(batch, view, spec)
                 embeddings = self._embed(preprocessed[spec.preprocessing], spec.system)

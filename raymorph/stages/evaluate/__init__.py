@@ -20,7 +20,7 @@ from raymorph.faces.attributes import Attributes
 from raymorph.faces.labels import Face
 from raymorph.metrics.results import MorphGroup
 from raymorph.metrics.rows import metric_rows
-from raymorph.recognition.catalog import find_systems, named_numbers
+from raymorph.recognition.catalog import find_systems, parse_named_numbers
 from raymorph.recognition.installed import InstalledSystem
 from raymorph.report.store import store_results
 from raymorph.report.terminal import terminal_summary
@@ -97,7 +97,7 @@ def _measure_pair_set(
     if not pair_set_runs:
         yield from _measure_bounds(scorer)
     for run in pair_set_runs:
-        yield from _measure_run(scorer, run, run.seen(faces), score_folder)
+        yield from _measure_run(scorer, run, run.training_subjects(faces), score_folder)
 
 
 def _measure_bounds(scorer: Scorer) -> list[MorphGroup]:
@@ -128,7 +128,7 @@ def _measure_run(
 
 def _given_thresholds(settings: Evaluate, systems: Sequence[InstalledSystem]) -> dict[str, float]:
     """The values of `--thresholds` by system, each checked against that system's kind of score."""
-    thresholds = named_numbers(settings.thresholds)
+    thresholds = parse_named_numbers(settings.thresholds)
     comparators = {system.name: system.description.comparator for system in systems}
     for name, threshold in thresholds.items():
         if name not in comparators:
@@ -157,7 +157,7 @@ def _read_attributes(settings: Evaluate, faces: Sequence[Face]) -> dict[str, dic
         return {}
     subjects = {face.subject for face in faces if face.role != "train"}
     table = Attributes(to_path(settings.attributes), subjects, note)
-    return {table.column(name): table.values(name) for name in settings.by or table.names}
+    return {table.find_heading(name): table.values(name) for name in settings.by or table.names}
 
 
 def _no_morphs_error(location: Location) -> UserError:

@@ -8,7 +8,7 @@ import numpy as np
 from raymorph.errors import UserError
 from raymorph.metrics.intervals import Estimate, OutcomeSums
 from raymorph.metrics.results import Attack, MorphGroup, Subgroup
-from raymorph.metrics.vulnerability import Figure, Rates, outcomes
+from raymorph.metrics.vulnerability import FigureKey, VulnerabilityRates, outcomes
 from raymorph.stages.evaluate.galleries import MorphSampler
 from raymorph.stages.evaluate.scoring import ScoreBlock, Scorer
 from raymorph.workspace.finished import FinishedRun
@@ -28,8 +28,10 @@ class ScoreAggregator:
         self._finished = finished
         self._is_unseen = is_unseen
 
-        self._rates = Rates(scorer.resamples)
-        self._subgroup_rates: dict[Subgroup, Rates] = defaultdict(lambda: Rates(scorer.resamples))
+        self._rates = VulnerabilityRates(scorer.resamples)
+        self._subgroup_rates: dict[Subgroup, VulnerabilityRates] = defaultdict(
+            lambda: VulnerabilityRates(scorer.resamples)
+        )
         self._face_detections = OutcomeSums(scorer.resamples)
 
         white_box_records = finished.run.optimised_against + finished.run.training["systems"] if finished else []
@@ -58,7 +60,7 @@ class ScoreAggregator:
         figures = _with_bona_fide_figures(self._rates.figures(), self._bona_fide.figures)
         attacks = self._attacks()
         if run:
-            figures = {Figure("face_found"): self._face_found()} | figures
+            figures = {FigureKey("face_found"): self._face_found()} | figures
         subgroup_figures = {}
         for subgroup in sorted(self._subgroup_rates):
             morph_figures = self._subgroup_rates[subgroup].figures()
@@ -92,7 +94,7 @@ class ScoreAggregator:
                 is_in_subgroup = is_scored & (pair_values == value)
                 self._subgroup_rates[Subgroup(attribute, value)].add(block_outcomes, subjects, is_in_subgroup)
 
-    def _outcomes(self, block: ScoreBlock) -> dict[Figure, np.ndarray]:
+    def _outcomes(self, block: ScoreBlock) -> dict[FigureKey, np.ndarray]:
         """Each pair's contribution to every figure and its bound, at every FMR and in every medium."""
         calibrations = self._bona_fide.calibrations
         probe_counts = np.full(block.pairs.shape, self._scorer.probes_per_subject)
@@ -147,8 +149,8 @@ def _pair_values(subject_values: np.ndarray) -> np.ndarray:
 
 
 def _with_bona_fide_figures(
-    morph_figures: Mapping[Figure, Estimate], bona_fide_figures: Mapping[Figure, Estimate]
-) -> dict[Figure, Estimate]:
+    morph_figures: Mapping[FigureKey, Estimate], bona_fide_figures: Mapping[FigureKey, Estimate]
+) -> dict[FigureKey, Estimate]:
     """The thresholds and FNMRs, the morphs' figures, and the RMMRs, which need both. It is empty with no morphs."""
     if not morph_figures:
         return {}

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from raymorph.errors import UserError
 from raymorph.faces.alignment import Aligner
-from raymorph.faces.comparisons import genuine_pairs, impostor_pairs, probes
+from raymorph.faces.comparisons import choose_probes, genuine_pairs, impostor_pairs
 from raymorph.faces.labels import Face
 from raymorph.metrics.intervals import Estimate, Resamples
 from raymorph.metrics.results import Calibration, Subgroup
 from raymorph.metrics.thresholds import ImpostorComparisons, fnmr, trials_needed
-from raymorph.metrics.vulnerability import Figure
+from raymorph.metrics.vulnerability import FigureKey
 from raymorph.recognition.installed import InstalledSystem
 from raymorph.recognition.system import Comparator, similarity
 from raymorph.settings import Evaluate
@@ -48,9 +48,9 @@ class BonaFide:
     source_embeddings: dict[str, list[Tensor]] = field(default_factory=dict)
     """The faces' embeddings, by the medium that the photos went through. "digital" is always among them."""
     calibrations: list[Calibration] = field(default_factory=list)
-    figures: dict[Figure, Estimate] = field(default_factory=dict)
+    figures: dict[FigureKey, Estimate] = field(default_factory=dict)
     """The thresholds and FNMRs."""
-    subgroup_figures: dict[Subgroup, dict[Figure, Estimate]] = field(default_factory=dict)
+    subgroup_figures: dict[Subgroup, dict[FigureKey, Estimate]] = field(default_factory=dict)
     """The same thresholds, and each subgroup's FNMRs at them."""
 
     @property
@@ -81,7 +81,7 @@ def calibrate(
     bona_fide = BonaFide(
         faces=faces,
         subjects=subjects,
-        probes=probes(faces, settings.seed, settings.probes),
+        probes=choose_probes(faces, settings.seed, settings.probes),
         genuine_pairs=genuine_pairs(faces, settings.seed),
         attributes={name: _values_by_face(values, faces) for name, values in attributes.items()},
     )
@@ -113,7 +113,7 @@ def _values_by_face(values_by_subject: Mapping[str, str], faces: Sequence[Face])
 def _morph_specs(
     workspace: Workspace, collection: str, systems: Sequence[InstalledSystem], settings: Evaluate
 ) -> dict[str, list[EmbeddingSpec]]:
-    aligner = Aligner.of(workspace.collection(collection)) if settings.deployed else None
+    aligner = Aligner.from_settings(workspace.collection(collection)) if settings.deployed else None
     specs: dict[str, list[EmbeddingSpec]] = {}
     for medium in settings.media:
         specs[medium] = [EmbeddingSpec(system, medium, settings.seed, aligner) for system in systems]
@@ -187,7 +187,7 @@ class _Calibrator:
             fnmrs=fnmrs,
         )
 
-    def figures(self, calibrations: Sequence[Calibration], rows: np.ndarray | slice) -> dict[Figure, Estimate]:
+    def figures(self, calibrations: Sequence[Calibration], rows: np.ndarray | slice) -> dict[FigureKey, Estimate]:
         """Each system's thresholds, and its FNMRs on those `rows` of the genuine comparisons."""
         subjects = self.genuine_subjects[rows]
         figures = {}
@@ -195,11 +195,11 @@ class _Calibrator:
             for fmr, threshold in calibration.thresholds.items():
                 for medium, scores in calibration.genuine_scores.items():
                     rejected = fnmr(scores[rows], subjects, threshold.value, self.resamples)
-                    figures[Figure("threshold", calibration.system, fmr, medium)] = calibration.native_threshold(fmr)
-                    figures[Figure("fnmr", calibration.system, fmr, medium)] = rejected
+                    figures[FigureKey("threshold", calibration.system, fmr, medium)] = calibration.native_threshold(fmr)
+                    figures[FigureKey("fnmr", calibration.system, fmr, medium)] = rejected
         return figures
 
-    def subgroup_figures(self, calibrations: Sequence[Calibration]) -> dict[Subgroup, dict[Figure, Estimate]]:
+    def subgroup_figures(self, calibrations: Sequence[Calibration]) -> dict[Subgroup, dict[FigureKey, Estimate]]:
         """The `figures` of each subgroup that has a genuine comparison."""
         figures = {}
         for attribute, face_values in self.bona_fide.attributes.items():

@@ -133,9 +133,9 @@ class MorphSampler:
         source_a, source_b = cut(masters, MASTER, View(*run.view), THUMBNAIL_SIZE)
         return GalleryItem(
             subjects=(face_a.subject, face_b.subject),
-            first_source=png.preview(source_a),
-            morph=png.preview(morph, png.MORPH_NOTICE),
-            second_source=png.preview(source_b),
+            first_source=png.preview_jpeg(source_a),
+            morph=png.preview_jpeg(morph, png.MORPH_NOTICE),
+            second_source=png.preview_jpeg(source_b),
             accepted_by=self._accepting_systems(morphs.morph_scores[row]) if morphs.has_probes[row] else None,
         )
 

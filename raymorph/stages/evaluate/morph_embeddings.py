@@ -18,7 +18,7 @@ from raymorph.storage import files, png
 from raymorph.storage.paths import StoragePath, map_in_threads
 from raymorph.views import MASTER, View
 from raymorph.workspace.runs import Shard
-from raymorph.workspace.tables import DETECTIONS, MORPH_EMBEDDINGS, matrix, parquet_bytes, read_footer, read_table
+from raymorph.workspace.tables import DETECTIONS, MORPH_EMBEDDINGS, parquet_bytes, read_footer, read_table, to_matrix
 from raymorph.workspace.workspace import Workspace
 
 
@@ -143,7 +143,7 @@ def read_measurements(workspace: Workspace, shard: Shard, keys: Sequence[str]) -
     for key in keys:
         vectors = read_column(workspace.part("morph_embeddings", _embedding_part_name(key, shard)), "embedding")
         if stored_ids:
-            embeddings[key] = torch.from_numpy(matrix(vectors))
+            embeddings[key] = torch.from_numpy(to_matrix(vectors))
 
     morph_ids = stored_ids + faceless_ids
     return ShardMeasurements(

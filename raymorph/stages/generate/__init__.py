@@ -109,8 +109,8 @@ def _clear_unfinished(
     unfinished = absent | retried
     if unfinished:
         inventory.strike_off(workspace, [f"failures/{name}.parquet" for name in retried])
-        morphs.forget(workspace, absent & with_failures_part, ["failures"])
-        morphs.forget(workspace, unfinished, ["detections", "morph_embeddings"])
+        morphs.delete_outdated_parts(workspace, absent & with_failures_part, ["failures"])
+        morphs.delete_outdated_parts(workspace, unfinished, ["detections", "morph_embeddings"])
     return [shard for shard in shards if shard.name in unfinished], frozenset(retried)
 
 

@@ -16,7 +16,7 @@ from raymorph.stages.cluster.pool import actor_pool
 from raymorph.stages.cluster.shards import run_shards
 from raymorph.stages.generate.naming import latents_key
 from raymorph.stages.generate.setup import MethodSetup
-from raymorph.stages.progress import counted, duration
+from raymorph.stages.progress import counted, format_duration
 from raymorph.storage import png
 from raymorph.workspace.backlog import faces_of, missing_pairs
 from raymorph.workspace.pair_sets import Segment
@@ -90,6 +90,6 @@ def estimate(setup: MethodSetup, run: Run, segments: Sequence[Segment], settings
     stored_bytes = face_count * costs.face_bytes + morph_count * (costs.morph_bytes + LABEL_BYTES)
     return (
         f"The run {run.name} lacks {counted(morph_count, 'morph')} and phase 1 of {counted(face_count, 'face')}: about "
-        f"{duration(seconds)} on {counted(pool.size, 'worker')} ({pool.size / costs.morph_seconds:,.1f} morphs a "
-        f"second) and {stored_bytes / 1e6:,.1f} MB."
+        f"{format_duration(seconds)} on {counted(pool.size, 'worker')} ({pool.size / costs.morph_seconds:,.1f} morphs "
+        f"a second) and {stored_bytes / 1e6:,.1f} MB."
     )

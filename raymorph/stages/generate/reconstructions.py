@@ -55,7 +55,7 @@ class ReconstructionWorker(PhaseTwoWorker):
 def _encode(image: Tensor) -> bytes | Failed:
     if not image.isfinite().all():
         return Failed("it diverged")
-    return png.encode(png.picture(image), Description=NOTICE)
+    return png.encode(png.to_pil(image), Description=NOTICE)
 
 
 def reconstruct(workspace: Workspace, run: Run, faces: Sequence[Face], resources: Resources) -> dict[str, str]:

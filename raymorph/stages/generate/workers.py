@@ -76,7 +76,7 @@ class PhaseTwoWorker:
         new_indices = sorted(face_indices - self.photos.keys())
         images = self.setup.workspace.images(self.sources.stored_faces(new_indices))
         for index, image in zip(new_indices, images, strict=True):
-            self.photos[index] = png.to_bytes(png.decode([image])[0])
+            self.photos[index] = png.to_uint8(png.decode([image])[0])
 
     def inverted_faces(self, face_indices: np.ndarray) -> InvertedFaces:
         """A batch of faces on the device."""
@@ -161,7 +161,7 @@ class MorphWorker(PhaseTwoWorker):
     def _encode(self, images: torch.Tensor, rows: list[Row]) -> list[Future[bytes] | Failed]:
         are_finite = images.flatten(1).sum(1).isfinite().tolist()
         results: list[Future[bytes] | Failed] = []
-        for row, image, finite in zip(rows, png.to_bytes(images).cpu(), are_finite, strict=True):
+        for row, image, finite in zip(rows, png.to_uint8(images).cpu(), are_finite, strict=True):
             if finite:
                 labels = {column: row[column] for column in PNG_LABELS}
                 results.append(self.png_encoder.submit(png.encode_morph, image, **labels))

@@ -50,7 +50,7 @@ def prepare(
     is_named_after_folder = settings.collection is None
     listing = list_folder(folder)
     labels = label_photos(folder, listing.photos, settings)
-    aligner = Aligner.of(settings.recorded())
+    aligner = Aligner.from_settings(settings.recorded())
     dlib = find_system("dlib")  # Its embeddings tell who is who.
 
     workspace = Workspace.create(location, preset)

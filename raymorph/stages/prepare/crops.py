@@ -19,7 +19,7 @@ from raymorph.settings import Prepare
 from raymorph.stages.cluster import cluster, this_node
 from raymorph.stages.cluster.attempts import Attempt, Batcher, Failed
 from raymorph.stages.cluster.shards import chunks, run_shards, shard_size
-from raymorph.stages.embeddings.reading import scorer
+from raymorph.stages.embeddings.reading import load_for_scoring
 from raymorph.stages.prepare.photo_transfer import UNEXPECTED_ERROR, fetch_photo
 from raymorph.storage import png
 from raymorph.storage.files import put_once
@@ -80,11 +80,11 @@ class Cropper:
         self.key = key
         self.driver_node = driver_node
         self.align = aligner.load()
-        self.dlib = scorer(dlib)
+        self.dlib = load_for_scoring(dlib)
         self.batcher = Batcher(PHOTOS_PER_BATCH)
         # A worker that can crop nothing must fail here, where no photo is blamed for it.
         blank = Image.new("RGB", (aligner.master_size, aligner.master_size))
-        cropped([lambda: blank], self.align, self.dlib)
+        crop_photos([lambda: blank], self.align, self.dlib)
 
     def __call__(self, shard: Sequence[tuple[str, StoragePath]], attempt: Attempt) -> None:
         """Stores one part of `staging/` for the shard, which has each photo's face id and path."""
@@ -92,7 +92,7 @@ class Cropper:
         readers = [partial(fetch_photo, path, self.driver_node) for _, path in shard]
 
         def crop_batch(indices: list[int]) -> list[dict[str, Any]]:
-            return cropped([readers[index] for index in indices], self.align, self.dlib)
+            return crop_photos([readers[index] for index in indices], self.align, self.dlib)
 
         rows = []
         for face_id, result in zip(face_ids, self.batcher.run(len(shard), attempt, crop_batch), strict=True):
@@ -104,7 +104,7 @@ class Cropper:
         put_once(part, parquet_bytes(CROPS, rows))
 
 
-def cropped(readers: Iterable[Callable[[], Image.Image]], align: Align, dlib: System) -> list[dict[str, Any]]:
+def crop_photos(readers: Iterable[Callable[[], Image.Image]], align: Align, dlib: System) -> list[dict[str, Any]]:
     """A row of `staging/` for each photo, without its id. The row of a photo that gave no crop has only a reason.
 
     Each photo is given as a function that reads it, so that a batch of full-size photos is never in memory at once.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from raymorph.faces.labels import Label, Labels
-from raymorph.faces.subjects import NamePair, full_names, merged, people, spelt_as_stored
+from raymorph.faces.subjects import NamePair, full_names, group_names_by_person, merge_subjects, spelt_as_stored
 from raymorph.settings import Prepare
 from raymorph.stages.prepare.holdings import Holdings
 
@@ -30,7 +30,7 @@ def settle_subjects(labels: Labels, holdings: Holdings, settings: Prepare) -> tu
         same_person=_declared_pairs("same_person", settings.same_person, labels, holdings),
     )
     named_subjects = {face.subject for face in holdings.faces if face.is_named}
-    labels = merged(labels, people(declarations.same_person), holdings.splits, named_subjects)
+    labels = merge_subjects(labels, group_names_by_person(declarations.same_person), holdings.splits, named_subjects)
     return labels, declarations
 
 
@@ -43,7 +43,7 @@ def explained_pairs(declarations: Declarations, holdings: Holdings) -> set[froze
         same_person += record.get("same_person", ())
 
     explained = {frozenset(pair) for pair in twins}
-    for names in people(same_person):
+    for names in group_names_by_person(same_person):
         explained.update(frozenset(pair) for pair in itertools.combinations(names, 2))
     return explained
 

@@ -21,7 +21,7 @@ from raymorph.stages.sweep.tuning import compare, search
 from raymorph.storage import files
 from raymorph.storage.paths import Location
 from raymorph.training.wali_settings import Train
-from raymorph.validation import check_settings, plain_name
+from raymorph.validation import check_plain_name, check_settings
 from raymorph.workspace import inventory
 from raymorph.workspace.sweeps import BEST_FILE, Trial, stored_trials, trials_table
 from raymorph.workspace.upgrade import upgrade
@@ -33,7 +33,7 @@ def sweep(location: Location, settings: Sweep | None = None, train: Train | None
     workspace = Workspace.open(location)
     settings = check_settings(settings or workspace.settings.sweep)
     train = check_settings(train or workspace.settings.train)
-    folder = workspace.root / "sweeps" / plain_name(settings.name, "sweep")
+    folder = workspace.root / "sweeps" / check_plain_name(settings.name, "sweep")
     with workspace.exclusive(f'sweeping "{settings.name}"'), shared_cluster(), _updating_inventory(workspace, settings):
         study = prepare_study(workspace, folder, settings, train)
         search_trials = search(study, settings)

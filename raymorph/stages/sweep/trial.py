@@ -18,7 +18,7 @@ from raymorph.metrics.objective import objective
 from raymorph.recognition.installed import InstalledSystem
 from raymorph.stages.cluster.pool import Pool
 from raymorph.stages.cluster.shards import chunks
-from raymorph.stages.embeddings.reading import scorer
+from raymorph.stages.embeddings.reading import load_for_scoring
 from raymorph.stages.train.job import TrainingJob
 from raymorph.stages.train.worker import TrainingLoop
 from raymorph.storage import png
@@ -53,7 +53,7 @@ class Judge:
     """Measures the objective on morphs that decode the mean of two faces' latents, with no optimisation."""
 
     def __init__(self, study: Study) -> None:
-        self.system = scorer(study.judge)
+        self.system = load_for_scoring(study.judge)
         self.detector = HogDetector()
         faces = list(dict.fromkeys(face for pair in study.pairs for face in pair))
         face_indices = {face: index for index, face in enumerate(faces)}
@@ -72,11 +72,11 @@ class Judge:
         distances = []
         confidences = []
         for pairs in self.pairs.split(_JUDGING_BATCH):
-            morphs = png.to_bytes(decoder(latents[pairs].mean(1))) / 255  # Rounded to 8 bits, as stored morphs are.
+            morphs = png.to_uint8(decoder(latents[pairs].mean(1))) / 255  # Rounded to 8 bits, as stored morphs are.
             morph_embeddings = self.system(morphs, trainer.view)
             offsets = morph_embeddings[:, None] - self.source_embeddings[pairs]
             distances.append(offsets.norm(dim=-1).cpu())
-            confidences += [self.detector.confidence(png.picture(morph)) for morph in morphs]
+            confidences += [self.detector.confidence(png.to_pil(morph)) for morph in morphs]
         return objective(torch.cat(distances).numpy(), self.system.description.impostor_distance, np.array(confidences))
 
     def _master_batches(self) -> Iterator[Tensor]:

@@ -22,7 +22,7 @@ from raymorph.storage.contents import FileContents
 from raymorph.storage.paths import Location, StoragePath
 from raymorph.training.settings import TrainingSettings
 from raymorph.training.stream import epoch_members
-from raymorph.validation import check_settings, first_difference, plain_name
+from raymorph.validation import check_plain_name, check_settings, first_difference
 from raymorph.workspace import inventory
 from raymorph.workspace.models import CHECKPOINT_FILE, MODEL_FILE, TRAINING_FILE
 from raymorph.workspace.records import read_record
@@ -37,7 +37,7 @@ def train(location: Location, settings: TrainingSettings | None = None) -> Outco
     """Trains on the training split, or goes on from the last checkpoint. The settings' type chooses the family."""
     workspace = Workspace.open(location)
     settings = check_settings(settings or workspace.settings.train)
-    folder = workspace.root / "models" / plain_name(settings.name, "model")
+    folder = workspace.root / "models" / check_plain_name(settings.name, "model")
     job, late_faces = train_in(workspace, folder, settings)
 
     summary = f'The model "{settings.name}" in {location}/models is trained: '

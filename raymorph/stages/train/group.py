@@ -21,7 +21,7 @@ from raymorph.stages.cluster.pool import Pool, gpus_for, training_pool
 from raymorph.stages.progress import note, progress_bar
 from raymorph.stages.train.job import TrainingJob
 from raymorph.stages.train.worker import work
-from raymorph.training.losses import GROUP
+from raymorph.training.losses import GROUP_SIZE
 from raymorph.training.settings import TrainingSettings
 
 MAX_FAILURES_WITHOUT_PROGRESS = 4  # groups in a row that end before they pass a new checkpoint
@@ -40,8 +40,8 @@ class _GroupOutcome(NamedTuple):
 
 
 def most_workers(settings: TrainingSettings, faces: int) -> int:
-    """The most workers that can share a training. Each needs a face of its own, and `GROUP` images of a batch."""
-    return min(settings.batch // GROUP, faces)
+    """The most workers that can share a training. Each needs a face of its own, and `GROUP_SIZE` images of a batch."""
+    return min(settings.batch // GROUP_SIZE, faces)
 
 
 def fit(job: TrainingJob, check_lock: Callable[[], None]) -> None:

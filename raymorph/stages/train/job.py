@@ -12,7 +12,7 @@ from raymorph.stages.cluster.shards import chunks
 from raymorph.storage import png
 from raymorph.storage.paths import StoragePath, map_in_threads
 from raymorph.training.settings import TrainingSettings
-from raymorph.training.stream import BLOCK
+from raymorph.training.stream import BLOCK_SIZE
 from raymorph.views import GENERATOR_VIEWS, MASTER, cut
 from raymorph.workspace.workspace import Workspace
 
@@ -44,12 +44,12 @@ def read_images(workspace: Workspace, settings: TrainingSettings, faces: Sequenc
     view = GENERATOR_VIEWS[settings.view]
     pixels = np.empty((len(faces), 3, settings.size, settings.size), np.uint8)
     rows_in_storage_order = sorted(range(len(faces)), key=lambda row: faces[row].part)
-    blocks = chunks(rows_in_storage_order, BLOCK)
+    blocks = chunks(rows_in_storage_order, BLOCK_SIZE)
 
     def read_masters(rows: Sequence[int]) -> list[np.ndarray]:
         return [np.asarray(png.open_png(data)) for data in workspace.images([faces[row] for row in rows])]
 
     for rows, masters in zip(blocks, map_in_threads(read_masters, blocks), strict=True):
         images = cut(png.from_pixels(masters), MASTER, view, settings.size)
-        pixels[list(rows)] = png.to_bytes(images).numpy()
+        pixels[list(rows)] = png.to_uint8(images).numpy()
     return pixels

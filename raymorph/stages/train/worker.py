@@ -20,7 +20,7 @@ from raymorph.storage import files, png
 from raymorph.storage.contents import FileContents
 from raymorph.training.checkpoint import checkpoint_bytes, restore
 from raymorph.training.replicas import ALONE, Replicas
-from raymorph.training.stream import Stream, epoch_members, owners
+from raymorph.training.stream import Stream, assign_to_workers, epoch_members
 from raymorph.workspace.models import CHECKPOINT_FILE, MODEL_FILE
 
 STEPS_BETWEEN_CURVE_POINTS = 10
@@ -71,13 +71,13 @@ class TrainingLoop:
     def _resume(self) -> int:
         """Restores the job's checkpoint, or else its base, and returns the number of steps done."""
         reads_checkpoint = self.replicas.rank == 0 and self.checkpoint.is_file()
-        checkpoint = self.replicas.firsts(FileContents.read(self.checkpoint) if reads_checkpoint else None)
+        checkpoint = self.replicas.broadcast(FileContents.read(self.checkpoint) if reads_checkpoint else None)
         steps_done = 0
         if checkpoint:
             steps_done = restore(self.trainer, checkpoint)
         elif self.job.base:
             restore(self.trainer, FileContents.read(self.job.base))
-        self.replicas.agree(self.trainer.networks)
+        self.replicas.broadcast_weights(self.trainer.networks)
         return steps_done
 
     def _stream(self) -> Stream:
@@ -86,7 +86,7 @@ class TrainingLoop:
         collections = [face.collection for face in job.faces]
         parts = [face.part for face in job.faces]
         members = epoch_members(collections, job.settings.balance)
-        is_this_workers = owners(collections, parts, self.replicas.count)[members] == self.replicas.rank
+        is_this_workers = assign_to_workers(collections, parts, self.replicas.count)[members] == self.replicas.rank
         window = WINDOW_BYTES // (3 * job.settings.size**2)
 
         def load(rows: np.ndarray) -> np.ndarray:
@@ -101,7 +101,7 @@ class TrainingLoop:
             next_save = min(until, (self.steps_done // interval + 1) * interval)
             with self._curves() as curves:
                 self._train_until(next_save, curves, report)
-                self.replicas.agree(self.trainer.networks)
+                self.replicas.broadcast_weights(self.trainer.networks)
                 if curves:
                     self._save(curves)
 

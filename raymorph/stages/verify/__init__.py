@@ -14,7 +14,7 @@ from raymorph.stages.verify.losses import accept_losses
 from raymorph.stages.verify.repair import Repair, restore_marker
 from raymorph.storage.paths import Location, to_path
 from raymorph.validation import check_settings
-from raymorph.workspace.problems import Problem, damage
+from raymorph.workspace.problems import Problem, without_advice
 from raymorph.workspace.upgrade import upgrade
 from raymorph.workspace.workspace import Workspace
 
@@ -43,7 +43,7 @@ def _open(location: Location, may_repair: bool) -> Workspace:
     try:
         workspace = Workspace.find(location)
     except Damaged as error:
-        note(damage(error))
+        note(without_advice(error))
         if not may_repair:
             raise UserError(f"{location} has a problem, named above; {_how_to_repair(location)}") from None
         restore_marker(to_path(location))

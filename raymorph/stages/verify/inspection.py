@@ -16,7 +16,7 @@ from raymorph.workspace import inventory
 from raymorph.workspace.file_checks import check_contents, check_presence
 from raymorph.workspace.morphs import SHARD_TABLES, shard_of_part
 from raymorph.workspace.pair_sets import PairSet, Segment, group_segments, read_segment
-from raymorph.workspace.problems import Problem, RunOnPairSet, damage
+from raymorph.workspace.problems import Problem, RunOnPairSet, without_advice
 from raymorph.workspace.runs import Plan, Run, Shard, lacking_segments, stem_of, unplanned_stems
 from raymorph.workspace.table_checks import PartGroup, check_faces, check_pairs, check_parts, check_splits
 from raymorph.workspace.workspace import INVENTORY_FILE, Workspace
@@ -43,7 +43,7 @@ def inspect(workspace: Workspace, resources: Resources) -> Inspection:
         entries = inventory.read_inventory(workspace)
     except Damaged as error:
         entries = {}
-        problems.append(Problem(damage(error), INVENTORY_FILE))
+        problems.append(Problem(without_advice(error), INVENTORY_FILE))
     stored = inventory.stored_files(workspace, *inventory.EVERYTHING)
     faces = readable_faces(workspace)
     rosters = readable_rosters(workspace)
@@ -90,7 +90,7 @@ def _read_pair_sets(workspace: Workspace) -> tuple[dict[str, PairSet], list[Prob
         try:
             return read_segment(part)
         except Damaged as error:
-            return Problem(damage(error), f"pairs/{part.name}", is_stray=True)
+            return Problem(without_advice(error), f"pairs/{part.name}", is_stray=True)
 
     results = list(map_in_threads(read, workspace.parts("pairs")))
     segments = [result for result in results if isinstance(result, Segment)]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from raymorph.errors import UserError
-from raymorph.faces.comparisons import probes
+from raymorph.faces.comparisons import choose_probes
 from raymorph.faces.media import apply_medium
 from raymorph.recognition.catalog import find_system
 from raymorph.settings import Evaluate
@@ -33,7 +33,7 @@ def distances(finished):
     for row in table(finished, "faces"):
         embeddings[row["face_id"]] = dlib(png.decode([row["image"]]), MASTER)[0].numpy()
     first_probes = {}
-    for face, probe_index in zip(faces, probes(faces, 0, 1)[:, 0], strict=True):
+    for face, probe_index in zip(faces, choose_probes(faces, 0, 1)[:, 0], strict=True):
         first_probes[face.face_id] = embeddings[faces[probe_index].face_id]
 
     by_kind = {"genuine": [], "impostor": [], "morph": [], "worst case": []}

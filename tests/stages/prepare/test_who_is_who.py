@@ -155,7 +155,7 @@ def test_frll_raises_no_alarm_and_the_files_that_are_no_photos_are_counted(frll,
 
 def test_a_photo_that_raises_or_kills_its_worker_is_a_reject(photos, tmp_path, ray_cluster):
     workspace = Workspace.create(tmp_path, "demo")
-    aligner = Aligner.of(TINY.prepare.recorded())
+    aligner = Aligner.from_settings(TINY.prepare.recorded())
     with cluster():
         cropper = Cropper(workspace, "key", aligner, find_system("dlib"), this_node())
     align = cropper.align

@@ -41,7 +41,7 @@ def test_the_objective_by_hand():
 def test_a_perfect_match_that_is_no_face_scores_nothing(finished):
     (face,) = cut(png.decode([table(finished, "faces")[0]["image"]]), MASTER, TIGHT, 64)
     pictures = face, face.flip(1), torch.rand(3, 64, 64, generator=torch.Generator().manual_seed(0))
-    confidences = (np.array([HogDetector().confidence(png.picture(picture))]) for picture in pictures)
+    confidences = (np.array([HogDetector().confidence(png.to_pil(picture))]) for picture in pictures)
     assert [objective(np.zeros((1, 2)), 1, confidence)["objective"] for confidence in confidences] == [1, 0, 0]
 
 
