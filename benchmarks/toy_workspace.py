@@ -25,32 +25,33 @@ from raymorph.workspace.tables import FACES, parquet_bytes
 from raymorph.workspace.workspace import Workspace
 
 SYSTEM = "toy"
-PART = 128  # faces, as prepare stores them
+FACES_PER_PART = 128  # as prepare stores them
 
 
 def write_system(folder: Path, dimensions: int, name: str = SYSTEM, seed: int = 0) -> None:
-    """An FR system of one matrix."""
-    matrix = numpy_helper.from_array(
-        np.random.default_rng(seed).standard_normal((192, dimensions), np.float32), "matrix"
-    )
+    """Writes a face recognition system that is one matrix, as an ONNX file and its description."""
+    weights = np.random.default_rng(seed).standard_normal((192, dimensions), np.float32)
+    matrix = numpy_helper.from_array(weights, "matrix")
     nodes = [helper.make_node("Flatten", ["image"], ["flat"]), helper.make_node("MatMul", ["flat", "matrix"], ["out"])]
     image = helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, ["n", 3, 8, 8])
     out = helper.make_tensor_value_info("out", onnx.TensorProto.FLOAT, ["n", dimensions])
     graph = helper.make_graph(nodes, SYSTEM, [image], [out], [matrix])
-    onnx.save(
-        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), folder / f"{name}.onnx"
-    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    onnx.save(model, folder / f"{name}.onnx")
     (folder / f"{name}.yaml").write_text("{size: 8, channels: rgb, mean: 127.5, std: 127.5}")
 
 
 def write_workspace(location: str, faces: int, photos_each: int) -> None:
+    """Writes a workspace with this many faces, `photos_each` to a subject, and an untrained WALI model."""
     workspace = Workspace.create(location, "demo")
 
     def write_part(start: int) -> None:
-        rows = [_face(number, number // photos_each) for number in range(start, min(start + PART, faces))]
-        put_once(workspace.part("faces", digest([row["face_id"] for row in rows])), parquet_bytes(FACES, rows))
+        numbers = range(start, min(start + FACES_PER_PART, faces))
+        rows = [_face_row(number, number // photos_each) for number in numbers]
+        part_key = digest([row["face_id"] for row in rows])
+        put_once(workspace.part("faces", part_key), parquet_bytes(FACES, rows))
 
-    list(map_in_threads(write_part, range(0, faces, PART)))
+    list(map_in_threads(write_part, range(0, faces, FACES_PER_PART)))
     torch.manual_seed(0)
     shape = WaliShape(16, (4, 4, 4, 4))
     encoder, decoder = shape.build_autoencoder()
@@ -63,9 +64,9 @@ def write_workspace(location: str, faces: int, photos_each: int) -> None:
     start_inventory(workspace)
 
 
-def _face(number: int, subject: int) -> dict[str, object]:
-    look = np.random.default_rng([0, subject]).integers(30, 226, (8, 8, 3))
-    pixels = look + np.random.default_rng([1, number]).integers(-30, 30, (8, 8, 3))
+def _face_row(number: int, subject: int) -> dict[str, object]:
+    subject_pixels = np.random.default_rng([0, subject]).integers(30, 226, (8, 8, 3))
+    pixels = subject_pixels + np.random.default_rng([1, number]).integers(-30, 30, (8, 8, 3))
     return {
         "face_id": digest(number),
         "collection": "toy",

@@ -42,15 +42,18 @@ LONG = replace(
     systems=("dlib",),
     **ONE,
 )
-FLAT, GRID = WaliShape(12, (8, 8, 6, 4)), WaliShape(128, (8, 8, 6, 4), grid=8, blocks=1)
+FLAT = WaliShape(12, (8, 8, 6, 4))
+GRID = WaliShape(128, (8, 8, 6, 4), grid=8, blocks=1)
 
 
 def generator(seed=0, shape=FLAT):
+    """An untrained WALI generator with seeded weights."""
     torch.manual_seed(seed)
     return Generator(*shape.build_autoencoder(), TIGHT, shape.size)
 
 
 def vqgan(seed=0):
+    """An untrained VQGAN with seeded weights."""
     torch.manual_seed(seed)
     networks = vq.build_autoencoder(vq.VqganShape(width=8, blocks=1, channels=3, codes=512))
     networks.codebook.codes.mul_(0.1)
@@ -58,7 +61,7 @@ def vqgan(seed=0):
 
 
 def own_generator():
-    """A user's, with no encoder."""
+    """A generator as a user might supply it: it has no encoder, so every inversion starts from the same latent."""
     return replace(generator(), encode=Start(), prior=Length(), needs_inversion=True)
 
 
@@ -73,6 +76,7 @@ class Length(nn.Module):
 
 
 def system(seed=0, comparator="cosine", impostor_distance=2**0.5):
+    """An untrained face recognition system with seeded weights."""
     torch.manual_seed(seed)
     network = nn.Sequential(nn.Conv2d(3, 6, 4, 4), nn.BatchNorm2d(6), nn.Tanh(), nn.Flatten(), nn.Linear(96, 10))
     network[1].running_mean.normal_(0, 0.1)
@@ -89,15 +93,18 @@ def system(seed=0, comparator="cosine", impostor_distance=2**0.5):
 
 
 def images(count, size=32, seed=0):
+    """Smooth random pictures, (count, 3, size, size) in [0, 1]."""
     coarse = torch.rand(count, 3, 5, 5, generator=torch.Generator().manual_seed(seed))
     return nn.functional.interpolate(coarse, size, mode="bilinear")
 
 
 def stream(images):
+    """A training stream over an array of images."""
     return Stream(images.__getitem__, np.arange(len(images)), ["part"] * len(images), len(images), seed=0)
 
 
 def table(workspace, name):
+    """The rows of one of the workspace's tables, as dicts."""
     import pyarrow.dataset
 
     return pyarrow.dataset.dataset(workspace / name).to_table().to_pylist()
@@ -120,7 +127,7 @@ def give_up(workspace, folder):
 
 
 def copy(source, target):
-    """A folder, between a disk and S3."""
+    """Copies a folder, on a disk or on S3, and returns the target."""
     from raymorph.storage.files import replace
     from raymorph.storage.paths import list_files
 

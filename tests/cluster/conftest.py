@@ -22,10 +22,16 @@ LOOPBACK = {
 
 @pytest.fixture(scope="module")
 def environment():
-    """For a cluster and its clients, with a home of their own. Ray's sockets need a short path."""
+    """The variables of a cluster and its clients, with a home of their own. Ray's sockets need a short path."""
     with tempfile.TemporaryDirectory(prefix="rm", ignore_cleanup_errors=True) as home:
-        own = {"HOME": home, "RAY_TMPDIR": home, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-        yield os.environ | LOOPBACK | own | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        home_and_token = {
+            "HOME": home,
+            "RAY_TMPDIR": home,
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        }
+        search_path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        yield os.environ | LOOPBACK | home_and_token | {"PATH": search_path}
 
 
 @pytest.fixture(scope="module")
@@ -41,20 +47,24 @@ def nodes(environment, s3_server, tmp_path_factory):
 
 
 class Driver(subprocess.Popen):
+    """A running program whose output goes to a log file."""
+
     def __init__(self, arguments, log, **options):
         self.log = log
         with log.open("w") as file:
             super().__init__(arguments, stdout=file, stderr=file, **options)
 
     def until(self, condition):
+        """Waits for the condition to give a true value, and returns it. Fails if the program ends first."""
         deadline = time.monotonic() + 300
-        while not (found := condition()):
+        while not (value := condition()):
             assert self.poll() is None, self.log.read_text()
             assert time.monotonic() < deadline, self.log.read_text()
             time.sleep(0.2)
-        return found
+        return value
 
     def output(self, status=0):
+        """Waits for the program to end with this status, and returns what it printed."""
         assert self.wait(400) == status, self.log.read_text()
         return self.log.read_text()
 
@@ -66,8 +76,9 @@ def start(environment, tmp_path):
 
     def start(*arguments, env=(), **options):
         log = tmp_path / f"log{len(started)}"
-        started.append(Driver(list(map(str, arguments)), log, env=environment | dict(env), **options))
-        return started[-1]
+        driver = Driver(list(map(str, arguments)), log, env=environment | dict(env), **options)
+        started.append(driver)
+        return driver
 
     yield start
     for driver in started:
@@ -82,9 +93,9 @@ def drive(nodes, start, tmp_path):
     nodes.resize(2)
 
     def drive(command, *arguments, settings, env=()):
-        (config := tmp_path / f"{secrets.token_hex(4)}.yaml").write_text(
-            yaml.safe_dump(asdict(settings) if command == "run" else {command: asdict(settings)})
-        )
+        config = tmp_path / f"{secrets.token_hex(4)}.yaml"
+        sections = asdict(settings) if command == "run" else {command: asdict(settings)}
+        config.write_text(yaml.safe_dump(sections))
         program = sys.executable, "-m", "raymorph", command, *arguments, "--config", config
         return start(*program, env={"RAY_ADDRESS": nodes.address, **dict(env)})
 

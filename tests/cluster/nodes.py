@@ -13,18 +13,20 @@ CLONE_NEWNS = 0x20000
 
 
 class Nodes:
-    """`private` is a folder that only the head and the drivers can see."""
+    """A handle on the cluster's process. `private` is a folder that only the head and the drivers can see."""
 
     def __init__(self, environment, private):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self.process = subprocess.Popen([sys.executable, "-P", __file__, private], env=environment, **pipes)
-        self.address, self.private, self.count = self._answer(), private, 1
+        self.address = self._answer()
+        self.private = private
+        self.count = 1
 
     def _answer(self):
         return next(line.split()[1] for line in self.process.stdout if line.startswith("answer "))
 
     def resize(self, count):
-        """Nodes leave by kill -9."""
+        """Adds or removes nodes until there are `count`. Nodes leave by kill -9."""
         while self.count != count:
             step = 1 if count > self.count else -1
             print(step, file=self.process.stdin, flush=True)
@@ -32,22 +34,27 @@ class Nodes:
             self.count += step
 
     def workers(self, kind):
-        found = []
+        """The cluster's processes whose title starts with `ray::` and this kind of actor."""
+        processes = []
         for child in psutil.Process(self.process.pid).children(recursive=True):
             with suppress(psutil.Error):
-                found += [child] if " ".join(child.cmdline()).startswith(f"ray::{kind}") else []
-        return found
+                if " ".join(child.cmdline()).startswith(f"ray::{kind}"):
+                    processes.append(child)
+        return processes
 
     def close(self):
         self.process.communicate(timeout=120)
 
 
 def serve(private):
+    """Runs the cluster. A line of input of 1 adds a node, and one of -1 kills the newest."""
     from ray.cluster_utils import Cluster
 
-    each = {"num_cpus": 1, "object_store_memory": 1 << 28}
-    quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
-    cluster = Cluster(True, head_node_args=each | {"include_dashboard": False, "_system_config": quick})
+    node_resources = {"num_cpus": 1, "object_store_memory": 1 << 28}
+    quick_health_checks = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
+    cluster = Cluster(
+        True, head_node_args=node_resources | {"include_dashboard": False, "_system_config": quick_health_checks}
+    )
     assert ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0
     subprocess.run(["mount", "--make-rprivate", "/"], check=True)
     subprocess.run(["mount", "-t", "tmpfs", "hidden", private], check=True)
@@ -55,7 +62,7 @@ def serve(private):
     nodes = []
     for line in sys.stdin:
         if int(line) > 0:
-            nodes.append(cluster.add_node(**each))
+            nodes.append(cluster.add_node(**node_resources))
         else:
             raylet = psutil.Process(nodes[-1].all_processes["raylet"][0].process.pid)
             for process in [raylet, *raylet.children(recursive=True)]:

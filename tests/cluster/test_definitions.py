@@ -16,19 +16,19 @@ CLUSTER = ROOT / "cluster"
 FILES = ["Dockerfile", "aws.yaml", "local.sh", "rayjob.yaml"]
 
 
-def read(name):
+def cluster_file(name):
     return (CLUSTER / name).read_text()
 
 
-def closed(schema):
+def strict_schema(schema):
     """The schema with unknown fields forbidden, as under `kubectl apply --validate=strict`."""
     schema = dict(schema)
     if "properties" in schema:
-        schema["properties"] = {name: closed(field) for name, field in schema["properties"].items()}
+        schema["properties"] = {name: strict_schema(field) for name, field in schema["properties"].items()}
         schema.setdefault("additionalProperties", schema.get("x-kubernetes-preserve-unknown-fields", False))
     for key in ("items", "additionalProperties"):
         if isinstance(schema.get(key), dict):
-            schema[key] = closed(schema[key])
+            schema[key] = strict_schema(schema[key])
     return schema
 
 
@@ -40,12 +40,12 @@ def pods(rayjob):
 @pytest.fixture
 def aws():
     """The file as `ray up` sees it, with Ray's defaults merged in."""
-    return prepare_config(yaml.safe_load(read("aws.yaml")))
+    return prepare_config(yaml.safe_load(cluster_file("aws.yaml")))
 
 
 @pytest.fixture
 def rayjob():
-    return yaml.safe_load(read("rayjob.yaml"))
+    return yaml.safe_load(cluster_file("rayjob.yaml"))
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,7 @@ def kuberay():
         pytest.skip("needs KubeRay's RayJob CRD: set RAYMORPH_TEST_KUBERAY_CRD to its ray.io_rayjobs.yaml")
     crd = yaml.load(Path(path).read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))["spec"]
     (version,) = (version for version in crd["versions"] if version["name"] == "v1")
-    schema = closed(version["schema"]["openAPIV3Schema"])
+    schema = strict_schema(version["schema"]["openAPIV3Schema"])
     schema["properties"] |= {"apiVersion": {"enum": [f"{crd['group']}/v1"]}, "kind": {"enum": [crd["names"]["kind"]]}}
     return jsonschema.Draft4Validator(schema)
 
@@ -136,12 +136,12 @@ def test_rayjob_is_private_and_needs_a_token(rayjob):
     cluster = rayjob["spec"]["rayClusterSpec"]
     assert cluster["authOptions"] == {"mode": "token"}
     assert cluster["headGroupSpec"]["serviceType"] == "ClusterIP"
-    assert not re.search("enableIngress|headService|hostNetwork|hostPort", read("rayjob.yaml"))
+    assert not re.search("enableIngress|headService|hostNetwork|hostPort", cluster_file("rayjob.yaml"))
 
 
 def test_containers_do_not_run_as_root(rayjob):
     # Kubernetes can enforce runAsNonRoot only on a numeric user.
-    assert int(re.findall(r"^USER (.+)", read("Dockerfile"), re.MULTILINE)[-1]) > 0
+    assert int(re.findall(r"^USER (.+)", cluster_file("Dockerfile"), re.MULTILINE)[-1]) > 0
     for pod in pods(rayjob):
         for container in pod["containers"]:
             assert container["securityContext"]["runAsNonRoot"]
@@ -150,7 +150,7 @@ def test_containers_do_not_run_as_root(rayjob):
 
 @pytest.mark.parametrize("name", FILES)
 def test_no_file_holds_a_secret_opens_a_port_or_turns_authentication_off(name):
-    text = read(name)
+    text = cluster_file(name)
     assert not re.search(r"A[KS]IA[A-Z0-9]{16}|PRIVATE KEY|AWS_SECRET|[0-9a-f]{32}|RAY_AUTH_TOKEN(=|, *value)", text)
     assert not re.search(r"0\.0\.0\.0|::/0", text)
     assert set(re.findall(r"RAY_AUTH_MODE\W+(?:value\W+)?(\w+)", text)) <= {"token"}
@@ -158,7 +158,8 @@ def test_no_file_holds_a_secret_opens_a_port_or_turns_authentication_off(name):
 
 def test_image_is_built_from_an_allow_list_that_holds_what_it_copies():
     rules = [line for line in (ROOT / ".dockerignore").read_text().splitlines() if not line.startswith("#")]
-    copied = {path for paths in re.findall(r"^COPY (.+) \S+$", read("Dockerfile"), re.M) for path in paths.split()}
+    copy_sources = re.findall(r"^COPY (.+) \S+$", cluster_file("Dockerfile"), re.MULTILINE)
+    copied = {path for paths in copy_sources for path in paths.split()}
     assert rules[0] == "*"
     assert copied == {rule[1:] for rule in rules if rule.startswith("!")}
 
@@ -166,12 +167,14 @@ def test_image_is_built_from_an_allow_list_that_holds_what_it_copies():
 def test_ray_version_agrees_with_the_packages(rayjob):
     dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     (ray,) = (requirement for requirement in map(Requirement, dependencies) if requirement.name == "ray")
-    (version,) = re.findall(r"^ARG RAY_VERSION=(.+)", read("Dockerfile"), re.MULTILINE)
+    (version,) = re.findall(r"^ARG RAY_VERSION=(.+)", cluster_file("Dockerfile"), re.MULTILINE)
     assert version in ray.specifier
     assert version == rayjob["spec"]["rayClusterSpec"]["rayVersion"]
 
 
 def test_manual_explains_every_placeholder():
     manual = (ROOT / "docs/deployment.md").read_text()
-    placeholders = set(re.findall(r"<[A-Z_]+>", read("aws.yaml") + read("rayjob.yaml"))) - {"<PLACEHOLDER>"}
+    placeholders = set(re.findall(r"<[A-Z_]+>", cluster_file("aws.yaml") + cluster_file("rayjob.yaml"))) - {
+        "<PLACEHOLDER>"
+    }
     assert {name for name in placeholders if f"`{name}`" not in manual} == set()

@@ -28,7 +28,7 @@ with shared_cluster():
 """
 
 
-def add(package, name, source, attribute):
+def register(package, name, source, attribute):
     """Writes the file, and adds its line, with the import, to the dict in its package's __init__.py."""
     (package / f"{name}.py").write_text(source)
     registry = package / "__init__.py"
@@ -42,11 +42,12 @@ def extended(tmp_path_factory):
     """Runs commands on the extended package, and returns what they printed."""
     root = tmp_path_factory.mktemp("extended")
     package = Path(shutil.copytree(Path(raymorph.__file__).parent, root / "raymorph"))
-    add(package / "families", "toy", (HERE / "toy_family.py").read_text(), "TOY")
-    add(package / "morphing/methods", "toy", (HERE / "toy_method.py").read_text(), "Toy()")
-    add(package / "mad/detectors", "toy", (HERE / "toy_detector.py").read_text(), "ToyDetector()")
-    walkthrough = re.search(r"```python\n(.*?)```", (HERE.parents[1] / "docs/contributing.md").read_text(), re.DOTALL)
-    add(package / "morphing/methods", "fade", walkthrough[1], "Fade()")
+    register(package / "families", "toy", (HERE / "toy_family.py").read_text(), "TOY")
+    register(package / "morphing/methods", "toy", (HERE / "toy_method.py").read_text(), "Toy()")
+    register(package / "mad/detectors", "toy", (HERE / "toy_detector.py").read_text(), "ToyDetector()")
+    guide = (HERE.parents[1] / "docs/contributing.md").read_text()
+    first_example = re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1]
+    register(package / "morphing/methods", "fade", first_example, "Fade()")
 
     def run(*commands):
         arguments = [sys.executable, "-c", RUN_COMMANDS, json.dumps([command.split() for command in commands])]
@@ -74,9 +75,8 @@ def test_they_go_through_every_stage(extended, workspace, tmp_path):
     )
 
     assert json.loads((workspace / "models/toy/training.json").read_text())["settings"]["channels"] == 5
-    recipes = {
-        run["method"]: run["recipe"] for run in map(json.loads, map(Path.read_text, workspace.glob("runs/*/run.json")))
-    }
+    runs = [json.loads(path.read_text()) for path in workspace.glob("runs/*/run.json")]
+    recipes = {run["method"]: run["recipe"] for run in runs}
     assert (recipes["toy"], recipes["fade"]) == ({"blue": 1.0}, {"contrast": 1.2})
     morphs = [row for row in table(workspace, "morphs") if row["method"] == "toy"]
     assert len(morphs) == 15
@@ -86,8 +86,8 @@ def test_they_go_through_every_stage(extended, workspace, tmp_path):
         assert (blue == 255).all()
 
     metrics = table(workspace, "metrics")
-    boxes = {row["method"]: row["white_box"] for row in metrics if row["metric"] == "mmpmr"}
-    assert boxes == {"wali": True, "toy": False, "fade": False}
+    white_box_by_method = {row["method"]: row["white_box"] for row in metrics if row["metric"] == "mmpmr"}
+    assert white_box_by_method == {"wali": True, "toy": False, "fade": False}
     with (tmp_path / "out/manifest.csv").open() as manifest:
         exported = [row["method"] for row in csv.DictReader(manifest)]
     assert (exported.count("toy"), exported.count("fade")) == (15, 15)

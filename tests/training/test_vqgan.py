@@ -9,10 +9,12 @@ from raymorph.training.vqgan_trainer import VqganTrainer
 from tests import tiny
 
 SETTINGS = replace(tiny.TINY.vqgan, width=16, codes=64, batch=8, patch=16, learning_rate=0.01, precision="float32")
-CPU, FACES = torch.device("cpu"), tiny.stream((255 * tiny.images(64)).byte().numpy())
+CPU = torch.device("cpu")
+FACES = tiny.stream((255 * tiny.images(64)).byte().numpy())
 
 
 def trained(steps, until, trainer=None, start=0):
+    """A trainer that has run from `start` to `until` of a schedule of `steps`, and its last losses."""
     trainer = trainer or VqganTrainer(SETTINGS, [], steps, CPU)
     for step in range(start, until):
         losses = trainer.step(step, trainer.batches(FACES))
@@ -20,10 +22,11 @@ def trained(steps, until, trainer=None, start=0):
 
 
 def test_what_it_learns_on_patches_holds_for_unseen_whole_pictures_with_most_codes_in_use(tmp_path):
-    trainer, losses = trained(120, 120)
+    trainer, losses = trained(steps=120, until=120)
     assert set(losses) == {"pixel", "commitment", "adversarial", "critic"}
     snapshot = load_snapshot(FileContents(tmp_path / "model", trainer.snapshot({})))
-    vq, unseen = snapshot.generator, tiny.images(8, seed=1)
+    vq = snapshot.generator
+    unseen = tiny.images(8, seed=1)
     codes = vq.quantise(vq.encode(unseen))
     assert (snapshot.family.title, codes.shape) == ("VQGAN", (8, 4, 8, 8))
     assert (vq.decode(codes) - unseen).square().mean() < 0.3 * unseen.var()
@@ -32,6 +35,8 @@ def test_what_it_learns_on_patches_holds_for_unseen_whole_pictures_with_most_cod
 
 def test_a_resumed_training_ends_where_an_unbroken_one_does(tmp_path):
     resumed = VqganTrainer(SETTINGS, [], 6, CPU)
-    done = restore(resumed, FileContents(tmp_path / "checkpoint", checkpoint_bytes(trained(6, 4)[0], 4)))
-    ends = (trainer.networks.state_dict() for trainer, _ in (trained(6, 6, resumed, done), trained(6, 6)))
-    torch.testing.assert_close(*ends, rtol=0, atol=0)
+    interrupted, _ = trained(steps=6, until=4)
+    steps_done = restore(resumed, FileContents(tmp_path / "checkpoint", checkpoint_bytes(interrupted, 4)))
+    trained(steps=6, until=6, trainer=resumed, start=steps_done)
+    unbroken, _ = trained(steps=6, until=6)
+    torch.testing.assert_close(resumed.networks.state_dict(), unbroken.networks.state_dict(), rtol=0, atol=0)

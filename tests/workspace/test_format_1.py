@@ -27,47 +27,54 @@ EVALUATE = replace(DEMO.evaluate, fmr=0.1, media=("digital",))
 
 
 @pytest.fixture
-def old(tmp_path, ray_cluster):
+def old_workspace(tmp_path, ray_cluster):
     shutil.unpack_archive(Path(__file__).parent.parent / "data/format-1.zip", tmp_path)
     return tmp_path
 
 
-def test_it_opens_whole_and_gives_the_metrics_that_it_gave(old):
-    before, metrics = contents(old), table(old, "metrics")
-    assert "6 planned pairs" in verify(old).summary
-    pairs(old, PAIRS)
-    assert "nothing was missing" in generate(old, GENERATE).summary
-    assert contents(old) == before
-    evaluate(old, EVALUATE)
-    again = {row["metric"]: row for row in table(old, "metrics")}
-    assert [{name: again[row["metric"]][name] for name in row} for row in metrics] == list(map(pytest.approx, metrics))
+def test_it_opens_whole_and_gives_the_metrics_that_it_gave(old_workspace):
+    before = contents(old_workspace)
+    metrics = table(old_workspace, "metrics")
+    assert "6 planned pairs" in verify(old_workspace).summary
+    pairs(old_workspace, PAIRS)
+    assert "nothing was missing" in generate(old_workspace, GENERATE).summary
+    assert contents(old_workspace) == before
+    evaluate(old_workspace, EVALUATE)
+    new_rows = {row["metric"]: row for row in table(old_workspace, "metrics")}
+    recomputed = []
+    for old_row in metrics:
+        new_row = new_rows[old_row["metric"]]
+        recomputed.append({column: new_row[column] for column in old_row})
+    assert recomputed == list(map(pytest.approx, metrics))
 
 
-def test_it_grows_and_is_then_upgraded(old):
-    morphs = table(old, "morphs")
-    pairs(old, replace(PAIRS, count=8))
-    generate(old, GENERATE)
-    after = table(old, "morphs")
+def test_it_grows_and_is_then_upgraded(old_workspace):
+    morphs = table(old_workspace, "morphs")
+    pairs(old_workspace, replace(PAIRS, count=8))
+    generate(old_workspace, GENERATE)
+    after = table(old_workspace, "morphs")
     assert len(after) == 8
     assert all(row in after for row in morphs)
-    assert json.loads((old / "workspace.json").read_text())["format"] == 3
-    assert "8 planned pairs" in verify(old).summary
+    assert json.loads((old_workspace / "workspace.json").read_text())["format"] == 3
+    assert "8 planned pairs" in verify(old_workspace).summary
 
 
-def test_a_setting_that_its_model_lacks_counts_as_off(old):
+def test_a_setting_that_its_model_lacks_counts_as_off(old_workspace):
     with pytest.raises(UserError, match="trained with bend"):
-        train(old, replace(TRAIN, bend=0.01))
+        train(old_workspace, replace(TRAIN, bend=0.01))
 
 
-def test_its_checkpoint_resumes_to_its_model(old):
-    model = old / "models/wali/model.safetensors"
+def test_its_checkpoint_resumes_to_its_model(old_workspace):
+    model = old_workspace / "models/wali/model.safetensors"
     expected = load_snapshot(FileContents.read(model))
     model.unlink()
-    train(old, TRAIN)
-    found = load_snapshot(FileContents.read(model))
-    assert (found.family, found.latent, found.training) == (expected.family, expected.latent, expected.training)
-    for name, own in vars(expected.generator).items():
-        if isinstance(own, torch.nn.Module):
-            torch.testing.assert_close(getattr(found.generator, name).state_dict(), own.state_dict(), rtol=0, atol=0)
+    train(old_workspace, TRAIN)
+    resumed = load_snapshot(FileContents.read(model))
+    assert (resumed.family, resumed.latent, resumed.training) == (expected.family, expected.latent, expected.training)
+    for name, expected_value in vars(expected.generator).items():
+        if isinstance(expected_value, torch.nn.Module):
+            torch.testing.assert_close(
+                getattr(resumed.generator, name).state_dict(), expected_value.state_dict(), rtol=0, atol=0
+            )
         else:
-            assert getattr(found.generator, name) == own
+            assert getattr(resumed.generator, name) == expected_value

@@ -20,15 +20,16 @@ from raymorph.workspace.workspace import Workspace
 from tests.tiny import TINY, contents, table
 
 
-def only_run(workspace):
+def only_setup_and_run(workspace):
     (setup_and_run,) = set_up(workspace, TINY.generate)
     return setup_and_run
 
 
 def test_each_pair_has_one_morph_that_says_it_is_one(finished):
-    morphs, faces = table(finished, "morphs"), {face["face_id"]: face for face in table(finished, "faces")}
-    ends = [(row["face_a"], row["face_b"]) for row in table(finished, "pairs")]
-    assert [(morph["face_a"], morph["face_b"]) for morph in morphs] == ends
+    morphs = table(finished, "morphs")
+    faces = {face["face_id"]: face for face in table(finished, "faces")}
+    paired_faces = [(row["face_a"], row["face_b"]) for row in table(finished, "pairs")]
+    assert [(morph["face_a"], morph["face_b"]) for morph in morphs] == paired_faces
     assert len({morph["morph_id"] for morph in morphs}) == 15
     assert table(finished, "failures") == []
     for morph in morphs:
@@ -41,17 +42,21 @@ def test_each_pair_has_one_morph_that_says_it_is_one(finished):
 
 def test_phase_1_ran_once_a_face_and_each_morph_comes_from_its_own_two(finished):
     workspace = Workspace.open(finished)
-    morphs, latents = table(finished, "morphs"), table(finished, "latents")
-    assert sorted(row["face_id"] for row in latents) == sorted(
-        {m[side] for m in morphs for side in ("face_a", "face_b")}
-    )
-    morpher = only_run(workspace)[0].morpher()
+    morphs = table(finished, "morphs")
+    latents = table(finished, "latents")
+    morphed_faces = {morph[side] for morph in morphs for side in ("face_a", "face_b")}
+    assert sorted(row["face_id"] for row in latents) == sorted(morphed_faces)
+    setup, _ = only_setup_and_run(workspace)
+    morpher = setup.morpher()
     device = next(morpher.generator.decode.parameters()).device
-    a, b = (
-        morpher.invert(png.decode(workspace.images(workspace.faces_by_id([m[side] for m in morphs]))).to(device))
-        for side in ("face_a", "face_b")
-    )
-    distances = torch.cdist(morpher.morph(a, b).flatten(1).cpu(), png.decode(m["image"] for m in morphs).flatten(1))
+
+    def invert(side):
+        faces = workspace.faces_by_id([morph[side] for morph in morphs])
+        return morpher.invert(png.decode(workspace.images(faces)).to(device))
+
+    remade = morpher.morph(invert("face_a"), invert("face_b"))
+    stored = png.decode(morph["image"] for morph in morphs)
+    distances = torch.cdist(remade.flatten(1).cpu(), stored.flatten(1))
     assert distances.argmin(1).tolist() == list(range(15))
 
 
@@ -59,7 +64,7 @@ def test_a_rerun_makes_only_the_missing_shard(workspace):
     before = contents(workspace)
     assert "nothing was missing" in generate(workspace, replace(TINY.generate, batch=2)).summary
     *kept, lost = sorted((workspace / "morphs").iterdir())
-    written = [path.stat().st_mtime_ns for path in kept]
+    write_times = [path.stat().st_mtime_ns for path in kept]
     lost.unlink()
     with pytest.raises(UserError, match=f"{lost.name} is missing"):
         evaluate(workspace)
@@ -67,7 +72,7 @@ def test_a_rerun_makes_only_the_missing_shard(workspace):
     after = contents(workspace)
     assert after.items() <= before.items()
     assert sorted(name.split("/")[0] for name in before.keys() - after.keys()) == ["detections", "morph_embeddings"]
-    assert [path.stat().st_mtime_ns for path in kept] == written
+    assert [path.stat().st_mtime_ns for path in kept] == write_times
 
 
 @pytest.mark.parametrize(
@@ -89,10 +94,13 @@ def test_failures_are_made_on_request_beside_the_morphs_that_were_there(workspac
     part.write_bytes(parquet_bytes(LATENTS, [broken | {"latent": [float("nan")] * 16}, *rest]))
     settings = replace(TINY.generate, morph_passes=1)
     assert "--retry-failures" in generate(workspace, settings).summary
-    made, failures = table(workspace, "morphs"), table(workspace, "failures")
-    assert len(made + failures) == len({row["morph_id"] for row in made + failures}) == 30
-    doomed = [row for row in table(workspace, "pairs") if broken["face_id"] in row.values()]
-    assert [(row["face_a"], row["face_b"]) for row in failures] == [(row["face_a"], row["face_b"]) for row in doomed]
+    morphs = table(workspace, "morphs")
+    failures = table(workspace, "failures")
+    assert len(morphs + failures) == len({row["morph_id"] for row in morphs + failures}) == 30
+    broken_pairs = [row for row in table(workspace, "pairs") if broken["face_id"] in row.values()]
+    assert [(row["face_a"], row["face_b"]) for row in failures] == [
+        (row["face_a"], row["face_b"]) for row in broken_pairs
+    ]
 
     for record in workspace.glob(f"failures/{failures[0]['run']}-*"):
         record.unlink()  # as if a worker had died between its two writes
@@ -102,13 +110,14 @@ def test_failures_are_made_on_request_beside_the_morphs_that_were_there(workspac
     generate(workspace, replace(settings, retry_failures=True))
     after = table(workspace, "morphs")
     assert (len(after), table(workspace, "failures")) == (30, [])
-    assert all(row in after for row in made)
+    assert all(row in after for row in morphs)
     verify(workspace)
 
 
 def test_a_face_whose_latent_diverges_is_a_failure_and_is_not_stored(workspace, monkeypatch):
     opened = Workspace.open(workspace)
-    inverter = InversionWorker(only_run(opened)[0], "key")
+    setup, _ = only_setup_and_run(opened)
+    inverter = InversionWorker(setup, "key")
     invert = inverter.morpher.invert
 
     def first_diverges(masters):
@@ -124,21 +133,22 @@ def test_a_face_whose_latent_diverges_is_a_failure_and_is_not_stored(workspace, 
 
 def test_another_version_of_a_method_is_another_run_with_other_latents(workspace, monkeypatch):
     opened = Workspace.open(workspace)
-    first = only_run(opened)[1]
+    _, first_run = only_setup_and_run(opened)
     monkeypatch.setattr(METHODS["wali"], "version", 2)
-    second = only_run(opened)[1]
-    assert second.name != first.name
-    assert latents_key(second) != latents_key(first)
-    assert second.described()["version"] == 2
+    _, second_run = only_setup_and_run(opened)
+    assert second_run.name != first_run.name
+    assert latents_key(second_run) != latents_key(first_run)
+    assert second_run.described()["version"] == 2
     with pytest.raises(UserError, match="made by version 1 of wali"):
-        set_up_again(opened, first, TINY.generate)
+        set_up_again(opened, first_run, TINY.generate)
 
 
 def test_pairs_added_later_are_the_only_ones_computed(workspace):
     before = contents(workspace)
-    stored = [(row["face_a"], row["face_b"]) for row in table(workspace, "pairs")]
-    (workspace.parent / "more.csv").write_text("\n".join(f"{b},{a}\n{a},{b}" for a, b in stored[:3]))
-    pairs(workspace, replace(TINY.pairs, list=str(workspace.parent / "more.csv"), name="similar", add=True))
+    stored_pairs = [(row["face_a"], row["face_b"]) for row in table(workspace, "pairs")]
+    pair_list = workspace.parent / "more.csv"
+    pair_list.write_text("\n".join(f"{b},{a}\n{a},{b}" for a, b in stored_pairs[:3]))
+    pairs(workspace, replace(TINY.pairs, list=str(pair_list), name="similar", add=True))
     with pytest.raises(UserError, match="no finished morphs"):
         evaluate(workspace)
     grown = contents(workspace)
@@ -148,12 +158,12 @@ def test_pairs_added_later_are_the_only_ones_computed(workspace):
 
     generate(workspace, TINY.generate)
     assert before.items() <= contents(workspace).items()
-    made = [(row["face_a"], row["face_b"]) for row in table(workspace, "morphs")]
-    assert sorted(made) == sorted(stored + [(b, a) for a, b in stored[:3]])
+    morphed_pairs = [(row["face_a"], row["face_b"]) for row in table(workspace, "morphs")]
+    assert sorted(morphed_pairs) == sorted(stored_pairs + [(b, a) for a, b in stored_pairs[:3]])
     evaluate(workspace, replace(TINY.evaluate, detect_every=2))
     counts = {row["metric"]: row["n"] for row in table(workspace, "metrics")}
-    even = [row for row in table(workspace, "morphs") if row["morph_id"][-1] in "02468ace"]
-    assert (counts["mmpmr"], counts["face_found"]) == (18, len(even))
+    even_id_morphs = [row for row in table(workspace, "morphs") if row["morph_id"][-1] in "02468ace"]
+    assert (counts["mmpmr"], counts["face_found"]) == (18, len(even_id_morphs))
 
 
 def test_a_run_keeps_the_precision_it_began_with_on_other_hardware(workspace, monkeypatch):

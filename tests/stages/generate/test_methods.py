@@ -22,8 +22,8 @@ from tests.generators.test_published import write_vgg16
 from tests.generators.test_stylegan2 import write_e4e
 from tests.tiny import TINY, contents, table
 
-OWN = "tests.tiny:own_generator"
-ASKED = ("wali", "landmark", "morcode-plus", f"stylegan={OWN}")
+USER_GENERATOR = "tests.tiny:own_generator"
+METHOD_CHOICES = ("wali", "landmark", "morcode-plus", f"stylegan={USER_GENERATOR}")
 SETTINGS = replace(
     TINY.generate,
     stylegan=replace(TINY.generate.stylegan, face_passes=2),
@@ -36,67 +36,77 @@ SETTINGS = replace(
 
 
 @pytest.fixture(scope="module")
-def varied(finished, photos, tmp_path_factory):
+def many_methods(finished, photos, tmp_path_factory):
+    """A finished workspace with a run of each of METHOD_CHOICES."""
     location = shutil.copytree(finished, tmp_path_factory.mktemp("varied") / "ws")
-    run(photos, location, replace(TINY, generate=replace(SETTINGS, method=ASKED[1:])))
+    run(photos, location, replace(TINY, generate=replace(SETTINGS, method=METHOD_CHOICES[1:])))
     return location
 
 
-def made_here(location, method, morphs):
-    """The morphs of these rows, by the method alone."""
+def remake_morphs(location, method, morphs):
+    """The morphs of these rows, made again by the method's morpher without the generate stage."""
     workspace = Workspace.open(location)
     ((setup, _),) = set_up(workspace, replace(SETTINGS, method=method))
     morpher = setup.tested_morpher()
-    a, b = (png.decode(workspace.images(workspace.faces_by_id([m[f"face_{end}"] for m in morphs]))) for end in "ab")
-    a, b = map(morpher.invert_with_photos, (a, b))
-    return morpher.morph(a, b, torch.tensor([morph["blend"] for morph in morphs]))
+
+    def invert(side):
+        faces = workspace.faces_by_id([morph[side] for morph in morphs])
+        return morpher.invert_with_photos(png.decode(workspace.images(faces)))
+
+    blends = torch.tensor([morph["blend"] for morph in morphs])
+    return morpher.morph(invert("face_a"), invert("face_b"), blends)
 
 
-def test_one_command_trains_what_is_needed_and_gives_each_method_every_pair(varied):
-    morphs = table(varied, "morphs")
-    assert Counter(morph["method"] for morph in morphs) == {name.partition("=")[0]: 15 for name in ASKED}
+def test_one_command_trains_what_is_needed_and_gives_each_method_every_pair(many_methods):
+    morphs = table(many_methods, "morphs")
+    assert Counter(morph["method"] for morph in morphs) == {name.partition("=")[0]: 15 for name in METHOD_CHOICES}
     assert len({morph["morph_id"] for morph in morphs}) == 60
     assert all(png.open_png(morph["image"]).text["method"] == morph["method"] for morph in morphs)
     blends = [morph["blend"] for morph in morphs if morph["method"] != "wali"]
     assert 0.3 <= min(blends) < 0.4 < 0.6 < max(blends) <= 0.7
-    boxes = {row["method"]: row["white_box"] for row in table(varied, "metrics") if row["metric"] == "mmpmr"}
-    assert boxes == {"wali": True, "landmark": False, "morcode-plus": True, "stylegan": True}
-    assert "MMPMR % on “similar” at FMR &lt; 0.1 %, black box" in (varied / "report.html").read_text()
+    white_box_by_method = {
+        row["method"]: row["white_box"] for row in table(many_methods, "metrics") if row["metric"] == "mmpmr"
+    }
+    assert white_box_by_method == {"wali": True, "landmark": False, "morcode-plus": True, "stylegan": True}
+    assert "MMPMR % on “similar” at FMR &lt; 0.1 %, black box" in (many_methods / "report.html").read_text()
 
 
-@pytest.mark.parametrize("method", ASKED[1:])
-def test_each_stored_morph_is_of_its_own_faces_at_its_own_blend(varied, method):
-    morphs = [morph for morph in table(varied, "morphs") if morph["method"] == method.partition("=")[0]][5:11]
+@pytest.mark.parametrize("method", METHOD_CHOICES[1:])
+def test_each_stored_morph_is_of_its_own_faces_at_its_own_blend(many_methods, method):
+    method_name = method.partition("=")[0]
+    morphs = [morph for morph in table(many_methods, "morphs") if morph["method"] == method_name][5:11]
     stored = png.decode(morph["image"] for morph in morphs)
-    distances = torch.cdist(made_here(varied, method, morphs).flatten(1), stored.flatten(1))
+    distances = torch.cdist(remake_morphs(many_methods, method, morphs).flatten(1), stored.flatten(1))
     assert distances.argmin(1).tolist() == list(range(6))
 
 
-def test_verify_makes_a_lost_shard_again_from_the_runs_record(varied, tmp_path):
-    copy = shutil.copytree(varied, tmp_path / "ws")
+def test_verify_makes_a_lost_shard_again_from_the_runs_record(many_methods, tmp_path):
+    copy = shutil.copytree(many_methods, tmp_path / "ws")
     next(copy.glob("morphs/landmark-*")).unlink()
     verify(copy, replace(TINY.verify, repair=True, workers=1))
-    assert table(copy, "morphs") == table(varied, "morphs")
+    assert table(copy, "morphs") == table(many_methods, "morphs")
 
 
-def test_the_outline_agrees_with_the_detectors_points(varied):
-    workspace = Workspace.open(varied)
-    images, detect = workspace.images(workspace.faces()[::8]), Dlib(DLIB_WEIGHTS.find())
-    for image, outline in zip(images, Outlines()(png.decode(images)).view(-1, 68, 2), strict=True):
+def test_the_outline_agrees_with_the_detectors_points(many_methods):
+    workspace = Workspace.open(many_methods)
+    images = workspace.images(workspace.faces()[::8])
+    detect = Dlib(DLIB_WEIGHTS.find())
+    outlines = Outlines()(png.decode(images)).view(-1, 68, 2)
+    for image, outline in zip(images, outlines, strict=True):
         expected = torch.tensor(detect(png.open_png(image))[2:] / 192).float()
         torch.testing.assert_close(outline[[30, 48, 54]], expected, rtol=0, atol=0.025)
 
 
-def test_the_published_models_serve_their_methods_and_share_phase_1(varied, tmp_path, own_weights, monkeypatch):
-    copy = shutil.copytree(varied, tmp_path / "ws")
+def test_the_published_models_serve_their_methods_and_share_phase_1(many_methods, tmp_path, own_weights, monkeypatch):
+    copy = shutil.copytree(many_methods, tmp_path / "ws")
     write_e4e(own_weights / "e4e_own.pt")
     write_vgg16(own_weights / "vgg16-397923af.pth")
     monkeypatch.setitem(vgg16.WEIGHTS.sha256, "vgg16-397923af.pth", None)
     for method in ("stylegan", "mipgan", f"improved-mipgan={own_weights}/e4e_own.pt", "morcode"):
-        made = made_here(copy, method, table(copy, "morphs")[:1])
-        assert (made.shape, made.isfinite().all()) == ((1, 3, 32, 32), True)
-    alike = replace(SETTINGS, method=("stylegan", "mipgan", "improved-mipgan"), model=OWN)
-    assert len({latents_key(run) for _, run in set_up(Workspace.open(copy), alike)}) == 1
+        images = remake_morphs(copy, method, table(copy, "morphs")[:1])
+        assert (images.shape, images.isfinite().all()) == ((1, 3, 32, 32), True)
+    same_generator = replace(SETTINGS, method=("stylegan", "mipgan", "improved-mipgan"), model=USER_GENERATOR)
+    assert len({latents_key(run) for _, run in set_up(Workspace.open(copy), same_generator)}) == 1
 
 
 @pytest.mark.parametrize(
@@ -105,16 +115,16 @@ def test_the_published_models_serve_their_methods_and_share_phase_1(varied, tmp_
         ("stylegan", "first run: raymorph weights stylegan2 --adopt FILE"),
         ("morcode=wali", "is a WALI, and this method needs a VQGAN"),
         ("wali=vqgan", "is a VQGAN, and this method needs a WALI"),
-        (f"mipgan={OWN}", "vgg16.* is not in"),
+        (f"mipgan={USER_GENERATOR}", "vgg16.* is not in"),
         ("wali=tests.tiny:system", "must return a raymorph.generators.generator.Generator"),
         ("wali=no_such_module:make", "No module named"),
     ],
 )
-def test_one_method_that_cannot_run_stops_all_before_any_work(varied, method, message):
-    before = contents(varied)
+def test_one_method_that_cannot_run_stops_all_before_any_work(many_methods, method, message):
+    before = contents(many_methods)
     with pytest.raises(UserError, match=message):
-        generate(varied, replace(SETTINGS, method=("morcode", method)))
-    assert contents(varied) == before
+        generate(many_methods, replace(SETTINGS, method=("morcode", method)))
+    assert contents(many_methods) == before
 
 
 def test_the_flags_reach_their_settings(capsys):

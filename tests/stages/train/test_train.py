@@ -61,9 +61,8 @@ def test_other_or_impossible_settings_are_refused_by_name(workspace, changes, me
 def test_a_grid_model_is_trained_and_morphs_with_its_own_search(workspace):
     train(workspace, replace(LONG, name="grid"))
     generate(workspace, replace(TINY.generate, model="grid", wali=PRESETS["demo"].generate.wali))
-    (run,) = (
-        run for path in workspace.glob("runs/*/run.json") if (run := json.loads(path.read_text()))["model"] == "grid"
-    )
+    runs = [json.loads(path.read_text()) for path in workspace.glob("runs/*/run.json")]
+    (run,) = (run for run in runs if run["model"] == "grid")
     assert (run["recipe"]["face_passes"], run["recipe"]["morph_passes"], "whiten" in run["recipe"]) == (8, 16, False)
     assert run["recipe"]["pull"] == 4000
     assert sum(row["run"] == run["name"] for row in table(workspace, "morphs")) == TINY.pairs.count
