@@ -70,7 +70,7 @@ def test_its_checkpoint_resumes_to_its_model(old_workspace):
     model.unlink()
     train(old_workspace, TRAIN)
     resumed = load_snapshot(FileContents.read(model))
-    assert (resumed.family, resumed.latent, resumed.training) == (expected.family, expected.latent, expected.training)
+    assert (resumed.family, resumed.layout, resumed.training) == (expected.family, expected.layout, expected.training)
     for name, expected_value in vars(expected.generator).items():
         if isinstance(expected_value, torch.nn.Module):
             torch.testing.assert_close(
