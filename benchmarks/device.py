@@ -2,6 +2,8 @@
 
 It needs PyTorch, torchvision and safetensors, and neither Ray nor a download. It checks the device's results against
 the CPU's, exits with 1 if they differ, and then times one pass and whole morphs against the paper's procedure.
+To stand in for a processor without bfloat16, set ONEDNN_MAX_CPU_ISA=AVX2 and ATEN_CPU_CAPABILITY=avx2, and give
+--precision float32.
 """
 
 import argparse
@@ -33,7 +35,7 @@ from raymorph.storage import png
 from raymorph.storage.contents import FileContents
 
 CPU = torch.device("cpu")
-MOST_DIFFERENCES = {"embedding": 1e-3, "gradient": 0.05, "search": 0.3, "fast_embedding": 0.3}
+MAX_DIFFERENCES = {"embedding": 1e-3, "gradient": 0.05, "search": 0.3, "fast_embedding": 0.3}
 """The limits on relative differences from the CPU's float32: of a pass, of what a short search changes in the picture,
 and of a pass in the default precision. A wrong result differs by about 1."""
 
@@ -151,8 +153,8 @@ def main() -> None:
 
     differences = differences_from_cpu(generator, system, fast)
     show({"differences_from_the_cpu": differences})
-    if not all(differences[name] <= most for name, most in MOST_DIFFERENCES.items()):
-        sys.exit(f"This device does not give the CPU's results: the limits are {MOST_DIFFERENCES}.")
+    if not all(differences[name] <= most for name, most in MAX_DIFFERENCES.items()):
+        sys.exit(f"This device does not give the CPU's results: the limits are {MAX_DIFFERENCES}.")
 
     masters = seeded.faces(2 * GROUP_SIZE * benchmark.copies_needed(batch)).to(device)
     show(time_one_pass(fast, paper, masters[:batch]))

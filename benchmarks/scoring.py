@@ -87,7 +87,7 @@ def write_measured_run(workspace: Workspace, dimensions: int) -> None:
             planned_pairs = shard.planned(workspace)
             morph_ids = list(planned_pairs)
             morphs = [{"morph_id": morph_id, "image": image} for morph_id in morph_ids]
-            commit(workspace, shard, morphs, {}, again=False)
+            commit(workspace, shard, morphs, {}, is_retry=False)
             detections = [{"morph_id": morph_id, "face_found": True} for morph_id in morph_ids]
             put_once(workspace.part("detections", shard.name), tables.parquet_bytes(tables.DETECTIONS, detections))
             sources = np.array([(face_indices[a], face_indices[b]) for a, b in planned_pairs.values()])

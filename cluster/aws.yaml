@@ -33,8 +33,8 @@ available_node_types:
       InstanceType: m6i.xlarge  # 4 vCPUs, 16 GiB
       IamInstanceProfile: {Name: raymorph-head}
       <<: &every_node
-        ImageId: <AMI>
-        SubnetIds: [<PRIVATE_SUBNET>]
+        ImageId: <AMI>  # such as AWS's Deep Learning Base GPU AMI
+        SubnetIds: [<PRIVATE_SUBNET>]  # For workers, a subnet in each zone finds more spot capacity.
         # For a node type with no group, Ray makes one that admits SSH from every address.
         SecurityGroupIds: [<SECURITY_GROUP>]
         MetadataOptions: {HttpTokens: required}

@@ -12,7 +12,7 @@ spec:
   ttlSecondsAfterFinished: 300
   rayClusterSpec:
     rayVersion: 2.61.0
-    authOptions:
+    authOptions:  # KubeRay 1.5.0 lacks this.
       mode: token  # the operator generates the token and keeps it in a Secret
     enableInTreeAutoscaling: true
     autoscalerOptions:

@@ -34,6 +34,8 @@ class MorphDataset(torch.utils.data.Dataset):
 
     The bona fide photos come first. Images are read when they are asked for, so of each morph it holds only a row
     number. `choice` takes `methods`, `pairs`, `medium`, `size` and `seed`.
+
+    Each item reads a group of 64 stored images, so a long training is faster on WebDataset shards.
     """
 
     def __init__(

@@ -109,7 +109,7 @@ class LBFGS:
     """L-BFGS with one pass an iteration and no line search.
 
     A step that raises the loss is taken back and the sample's reach is halved, but the curvature that it
-    measured is kept, so no pass is wasted.
+    measured is kept, so no pass is wasted. On WALI, momentum with set or Polyak step lengths needed more passes.
     """
 
     MEMORY = 80
@@ -132,7 +132,7 @@ class LBFGS:
         """
         self.max_reach = reach
         self.flatness = flatness
-        self.onward = extrapolation
+        self.extrapolation = extrapolation
         self.steps = 0
         self.history: deque[_CurvaturePair] = deque(maxlen=self.MEMORY)
 
@@ -152,7 +152,7 @@ class LBFGS:
         return self.point - self.step
 
     def result(self) -> Tensor:
-        return self.point - self.onward * self.step.nan_to_num(0, 0, 0)
+        return self.point - self.extrapolation * self.step.nan_to_num(0, 0, 0)
 
     def _start(self, point: Tensor, loss: Tensor, gradient: Tensor) -> None:
         """Accepts the first point, and scales the first step to the full reach."""

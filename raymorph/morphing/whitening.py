@@ -1,6 +1,7 @@
 """A change of coordinates in which the FR systems respond about equally to every direction of the latent.
 
-L-BFGS would spend passes on learning that anew for each morph. What all faces have in common is measured once.
+Without it, they respond a thousand times more to some directions than to others. L-BFGS would spend passes on learning
+that anew for each morph, so what all faces have in common is measured once.
 """
 
 from collections.abc import Callable

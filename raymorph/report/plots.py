@@ -18,7 +18,7 @@ from raymorph.report.colours import BLACK, BLUE, GREEN, GREY, LIGHT_GREY, ORANGE
 HISTOGRAM_BINS = 50
 CURVE_COLOURS = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY_BLUE, BLACK)
 LINE_STYLES = ("-", "--", ":", "-.")
-MOST_POINTS_PER_CURVE = 200
+MAX_POINTS_PER_CURVE = 200
 DET_TICKS_PERCENT = (0.1, 1, 5, 10, 20, 40, 60, 80, 95)
 LONGEST_NAME_IN_TWO_COLUMNS = 24  # characters, in a legend
 
@@ -99,7 +99,7 @@ def _thinned_deviates(curve: DetCurve, lowest_rate: float) -> tuple[np.ndarray, 
     apcer, bpcer = ndtri(np.clip(curve.points(), lowest_rate, 1 - lowest_rate))
     # APCER − BPCER only grows along a curve, so it serves as the position on it.
     start = 2 * ndtri(lowest_rate)
-    positions = np.linspace(start, -start, MOST_POINTS_PER_CURVE)
+    positions = np.linspace(start, -start, MAX_POINTS_PER_CURVE)
     kept = np.unique(np.searchsorted(apcer - bpcer, positions).clip(max=len(apcer) - 1))
     return apcer[kept], bpcer[kept]
 

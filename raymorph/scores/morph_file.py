@@ -13,7 +13,7 @@ from raymorph.scores.thresholds import Threshold
 from raymorph.sheets.rows import Row
 from raymorph.storage.paths import StoragePath
 
-_MOST_NOTED_HEADINGS = 10
+_MAX_NOTED_HEADINGS = 10
 
 
 class ProbeScores(NamedTuple):
@@ -42,7 +42,7 @@ def read_morph_file(
 ) -> MorphScores:
     """The scores in a file. `form` is `map` or `mvr`; without it, the content tells."""
     sheet = ScoreSheet(path, HEADINGS, _is_data)
-    for row in sheet.skipped[:_MOST_NOTED_HEADINGS]:
+    for row in sheet.skipped[:_MAX_NOTED_HEADINGS]:
         note(f"{sheet.where(row)} is taken as a heading")
     columns = find_columns(sheet, form)
 

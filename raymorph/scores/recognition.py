@@ -14,7 +14,7 @@ from raymorph.scores.morph_file import MorphScores, read_morph_file
 from raymorph.scores.thresholds import Threshold
 from raymorph.storage.paths import StoragePath, list_files
 
-MOST_EMPTY_SCORES = 50_000_000
+MAX_EMPTY_SCORES = 50_000_000
 """The limit for the padding that gives every morph of a system as many subjects and scores as the largest."""
 _SUFFIXES = (".txt", ".csv", ".tsv")
 _MORPH_FILE_ENDINGS = ("", "_mvr")
@@ -93,7 +93,7 @@ class _ScoreGrid:
         most_subjects = max(len(subjects) for subjects in subjects_by_morph.values())
         probe_counts = [len(probe_scores.scores) for probe_scores in morph_scores.values()]
         most_probes = max(probe_counts)
-        if morph_count * most_subjects * most_probes - sum(probe_counts) > MOST_EMPTY_SCORES:
+        if morph_count * most_subjects * most_probes - sum(probe_counts) > MAX_EMPTY_SCORES:
             raise UserError(
                 f"{first_path}: its {morph_count:,} morphs are too unequal, with up to {most_subjects:,} subjects and "
                 f"{most_probes:,} scores a subject; check the ids, or score the largest morphs on their own"

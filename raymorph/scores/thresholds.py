@@ -14,7 +14,7 @@ from raymorph.storage.paths import StoragePath
 _EXAMPLE = '{"SYSTEM": [0.5, true]}, with false for a distance'
 _ROUNDING_ERROR = 1e-4  # One minus a cosine can fall this far below zero.
 _FAILURE_CODES = (99, 999, 9999, 99999)
-_MOST_QUOTED_CHARACTERS = 100
+_MAX_QUOTED_CHARACTERS = 100
 
 
 class Threshold(NamedTuple):
@@ -67,7 +67,7 @@ def read_thresholds(path: StoragePath) -> dict[str, Threshold]:
         if first_spelling != name:
             raise UserError(f'{path} names a system twice, as "{first_spelling}" and "{name}"; keep one entry')
         if not _is_threshold(entry):
-            raise UserError(f'{path}: "{name}" has {json.dumps(entry)[:_MOST_QUOTED_CHARACTERS]}; write {_EXAMPLE}')
+            raise UserError(f'{path}: "{name}" has {json.dumps(entry)[:_MAX_QUOTED_CHARACTERS]}; write {_EXAMPLE}')
     return {name: Threshold(*entry) for name, entry in entries.items()}
 
 

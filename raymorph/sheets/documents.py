@@ -11,8 +11,8 @@ from raymorph.errors import UserError, first_line
 from raymorph.sheets.text import read_text
 from raymorph.storage.paths import StoragePath
 
-MOST_LEVELS = 20
-MOST_VALUES = 10_000
+MAX_LEVELS = 20
+MAX_VALUES = 10_000
 """The limit for a YAML file. What an alias stands for counts every time that it is used."""
 
 _TAG_PREFIX = "tag:yaml.org,2002:"
@@ -63,7 +63,7 @@ def load_json(path: StoragePath, key_meaning: str, example: str) -> Any:
 
 
 def _check_json_depth(path: StoragePath, value: Any, level: int) -> None:
-    if level > MOST_LEVELS:
+    if level > MAX_LEVELS:
         raise _too_deep_error(str(path))
     if isinstance(value, dict):
         value = list(value.values())
@@ -86,9 +86,9 @@ class _YamlCheck:
     def visit(self, node: yaml.Node, level: int) -> None:
         """Checks a node and all that it holds."""
         self.value_count += 1
-        if self.value_count > MOST_VALUES:
-            raise UserError(f"{self.path} has over {MOST_VALUES:,} values, counting its aliases; keep only settings")
-        if level > MOST_LEVELS:
+        if self.value_count > MAX_VALUES:
+            raise UserError(f"{self.path} has over {MAX_VALUES:,} values, counting its aliases; keep only settings")
+        if level > MAX_LEVELS:
             raise _too_deep_error(_where(self.path, node.start_mark))
         if isinstance(node, yaml.MappingNode):
             self._normalise_keys(node)
@@ -138,4 +138,4 @@ def _where(path: StoragePath, mark: Any) -> str:
 
 
 def _too_deep_error(where: str) -> UserError:
-    return UserError(f"{where}: values are nested over {MOST_LEVELS} deep, or one holds itself; keep only settings")
+    return UserError(f"{where}: values are nested over {MAX_LEVELS} deep, or one holds itself; keep only settings")

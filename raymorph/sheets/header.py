@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from raymorph.sheets.rows import Row
 
-_MOST_TITLES = 20
+_MAX_TITLES = 20
 
 
 def bare_heading(cell: str) -> str:
@@ -90,7 +90,7 @@ def _end_of_evident_header(rows: Sequence[Row], headings: Headings, is_data: Cal
     """
     uncommented = [(index, row) for index, row in enumerate(rows) if not row.is_comment]
     greatest_width = 0
-    for index, row in uncommented[:_MOST_TITLES]:
+    for index, row in uncommented[:_MAX_TITLES]:
         width = _count_filled(row)
         if headings.is_header(row) and width > greatest_width and not is_data(row):
             return index + 1

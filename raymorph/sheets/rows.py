@@ -11,7 +11,7 @@ from raymorph.sheets.text import read_lines
 from raymorph.storage.paths import StoragePath
 
 SEPARATORS = "\t;,|"
-MOST_CELLS = 2000
+MAX_CELLS = 2000
 """The limit for one row. Empty cells at its end do not count."""
 SAMPLED_ROWS = 2000
 """The number of rows, from the top, that show how a table is laid out."""
@@ -88,8 +88,8 @@ def _parse_row(text: str, line_number: int, separator: str) -> Row:
 
 def _check_row(path: StoragePath, row: Row) -> None:
     """Refuses a row that has too many cells, or a quote that is not closed."""
-    if len(row.cells) > MOST_CELLS:
-        raise UserError(f"{path} line {row.line} has over {MOST_CELLS:,} cells; put each row on its own line")
+    if len(row.cells) > MAX_CELLS:
+        raise UserError(f"{path} line {row.line} has over {MAX_CELLS:,} cells; put each row on its own line")
     if row.cells and row.cells[-1].endswith("\n"):
         raise UserError(
             f"{path} line {row.line}: the quote in column {len(row.cells)} is not closed on this line; "

@@ -8,7 +8,7 @@ from typing import TextIO
 from raymorph.errors import UserError
 from raymorph.storage.paths import StoragePath
 
-MOST_CHARACTERS = 100_000
+MAX_CHARACTERS = 100_000
 """The limit for a line of a table, and for a whole YAML or JSON file."""
 
 
@@ -16,12 +16,12 @@ def read_lines(path: StoragePath) -> Iterator[str]:
     """The lines of a file of any length, as they are read."""
     with _open_text(path) as file:
         line_number = 0
-        while line := file.readline(MOST_CHARACTERS + 1):
+        while line := file.readline(MAX_CHARACTERS + 1):
             line_number += 1
             _check_is_text(path, line)
-            if len(line.removesuffix("\n")) > MOST_CHARACTERS:
+            if len(line.removesuffix("\n")) > MAX_CHARACTERS:
                 raise UserError(
-                    f"{path} line {line_number} has over {MOST_CHARACTERS:,} characters; put each row on its own line"
+                    f"{path} line {line_number} has over {MAX_CHARACTERS:,} characters; put each row on its own line"
                 )
             yield line
 
@@ -29,10 +29,10 @@ def read_lines(path: StoragePath) -> Iterator[str]:
 def read_text(path: StoragePath) -> str:
     """The whole text of a small file. A large one is refused."""
     with _open_text(path) as file:
-        text = file.read(MOST_CHARACTERS + 1)
+        text = file.read(MAX_CHARACTERS + 1)
     _check_is_text(path, text)
-    if len(text) > MOST_CHARACTERS:
-        raise UserError(f"{path} has over {MOST_CHARACTERS:,} characters; check that it is the file you meant")
+    if len(text) > MAX_CHARACTERS:
+        raise UserError(f"{path} has over {MAX_CHARACTERS:,} characters; check that it is the file you meant")
     return text
 
 

@@ -42,7 +42,7 @@ from raymorph.views import MASTER, View
 from raymorph.workspace.tables import read_table
 from raymorph.workspace.workspace import Workspace
 
-MOST_PHOTOS_PER_BATCH = 1024
+MAX_PHOTOS_PER_BATCH = 1024
 PHOTO_NOTICE = "Bona fide photograph, cropped by raymorph."
 
 
@@ -114,7 +114,7 @@ def _plan_batches(selection: Selection, probe_of: Mapping[str, Face]) -> list[Ex
     for split in selection.splits:
         split_batches = batches_by_split[split]
         split_photos = [photo for photo in photos if photo.face.split == split]
-        share_size = min(MOST_PHOTOS_PER_BATCH, len(split_photos) // len(split_batches) + 1)
+        share_size = min(MAX_PHOTOS_PER_BATCH, len(split_photos) // len(split_batches) + 1)
         for index, share in enumerate(chunks(split_photos, share_size)):
             if index < len(split_batches):
                 split_batches[index].photos += share

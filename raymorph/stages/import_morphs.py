@@ -216,7 +216,7 @@ class MorphImporter:
                 failure_reasons[morph_id] = f"{pair.name}: {crop.reason}"
             else:
                 rows.append(self._morph_row(morph_id, pair, listed.shard.pair_set, crop))
-        morphs.commit(self.workspace, listed.shard, rows, failure_reasons, again=False)
+        morphs.commit(self.workspace, listed.shard, rows, failure_reasons, is_retry=False)
 
     def _crop(self, pair: Pair) -> Image.Image | Failed:
         try:

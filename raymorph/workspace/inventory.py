@@ -23,9 +23,9 @@ from raymorph.workspace.workspace import INVENTORY_FILE, MARKER, Workspace
 
 TABLES = tuple(f"{table}/" for table in SCHEMAS)
 """The prefixes of the tables' parts."""
-ADDED_TO = (*TABLES, "runs/")
+APPEND_ONLY_FOLDERS = (*TABLES, "runs/")
 """The prefixes of the files that any command may list, as no change to one of them makes its entry untrue."""
-EVERYTHING = (*ADDED_TO, MARKER, "collections/", "models/", "sweeps/", "report.html", "report/", "tables/")
+EVERYTHING = (*APPEND_ONLY_FOLDERS, MARKER, "collections/", "models/", "sweeps/", "report.html", "report/", "tables/")
 """The prefixes of all the files that the inventory covers."""
 
 
@@ -95,13 +95,13 @@ def require_intact(workspace: Workspace, prefix: str) -> None:
             raise Damaged(f"{workspace.root / file} is damaged; run: raymorph verify {workspace.root} --repair")
 
 
-def add_new_files(workspace: Workspace, prefixes: tuple[str, ...] = ADDED_TO) -> None:
+def add_new_files(workspace: Workspace, prefixes: tuple[str, ...] = APPEND_ONLY_FOLDERS) -> None:
     """Lists the files under the prefixes that are not listed yet."""
     with _editing(workspace) as entries:
         _add_unlisted(workspace, entries, prefixes)
 
 
-def strike_off(workspace: Workspace, gone: Collection[str]) -> None:
+def remove_entries(workspace: Workspace, gone: Collection[str]) -> None:
     """Stops expecting these files."""
     if not gone:
         return
@@ -116,14 +116,14 @@ def changing(workspace: Workspace, *prefixes: str) -> Iterator[None]:
     with _editing(workspace) as entries:
         _remove_under(entries, prefixes)
     yield
-    list_anew(workspace, *prefixes)
+    refresh_entries(workspace, *prefixes)
 
 
-def list_anew(workspace: Workspace, *prefixes: str) -> None:
+def refresh_entries(workspace: Workspace, *prefixes: str) -> None:
     """Takes the files under the prefixes as they are now, and lists any new parts of tables too."""
     with _editing(workspace) as entries:
         _remove_under(entries, prefixes)
-        _add_unlisted(workspace, entries, (*prefixes, *ADDED_TO))
+        _add_unlisted(workspace, entries, (*prefixes, *APPEND_ONLY_FOLDERS))
 
 
 def start_inventory(workspace: Workspace, prefixes: tuple[str, ...] = EVERYTHING) -> None:

@@ -95,5 +95,5 @@ def discard_diverged(workspace: Workspace, key: str) -> None:
         if sound:
             face_ids = [row["face_id"] for row in sound]
             put_once(workspace.part("latents", f"{key}-{digest(face_ids)}"), parquet_bytes(LATENTS, sound))
-        inventory.strike_off(workspace, [f"latents/{name}.parquet"])
+        inventory.remove_entries(workspace, [f"latents/{name}.parquet"])
         workspace.part("latents", name).unlink()

@@ -30,15 +30,15 @@ class Tally(NamedTuple):
 
 
 def commit(
-    workspace: Workspace, shard: Shard, morphs: Sequence[Mapping[str, Any]], reasons: Mapping[str, str], again: bool
+    workspace: Workspace, shard: Shard, morphs: Sequence[Mapping[str, Any]], reasons: Mapping[str, str], is_retry: bool
 ) -> None:
     """Stores a shard's morphs, and the reason for each morph id that failed, unless another worker was first.
 
-    `again` replaces a shard whose failures were tried anew; `morphs` then includes the rows that it had.
+    With `is_retry` it replaces a shard whose failures were tried anew; `morphs` then includes the rows that it had.
     """
     part = workspace.part("morphs", shard.name)
     data = parquet_bytes(MORPHS, morphs, {"failures": reasons})
-    if again:
+    if is_retry:
         workspace.part("failures", shard.name).unlink(missing_ok=True)  # Until it is back, the shard is unfinished.
         files.replace(part, data)
     elif not files.put_once(part, data):
@@ -128,6 +128,6 @@ def delete_outdated_parts(workspace: Workspace, shards: set[str], tables: Iterab
         for part_name in workspace.part_names(table):
             if shard_of_part(table, part_name) in shards:
                 outdated.append(f"{table}/{part_name}.parquet")
-    inventory.strike_off(workspace, outdated)
+    inventory.remove_entries(workspace, outdated)
     for file in outdated:
         (workspace.root / file).unlink(missing_ok=True)

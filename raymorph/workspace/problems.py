@@ -34,8 +34,8 @@ class Problem:
 
 def without_advice(error: Exception) -> str:
     """What an error says is wrong, without the advice after its last semicolon, which is to run `verify`."""
-    without_advice, _, _ = str(error).rpartition("; ")
-    return without_advice or str(error)
+    description, _, _ = str(error).rpartition("; ")
+    return description or str(error)
 
 
 class Remedy(NamedTuple):

@@ -4,9 +4,9 @@ import pytest
 
 from raymorph.errors import UserError
 from raymorph.sheets.header import Headings
-from raymorph.sheets.rows import MOST_CELLS, SAMPLED_ROWS
+from raymorph.sheets.rows import MAX_CELLS, SAMPLED_ROWS
 from raymorph.sheets.sheet import Sheet
-from raymorph.sheets.text import MOST_CHARACTERS
+from raymorph.sheets.text import MAX_CHARACTERS
 
 HEADINGS = Headings({"name": "name", "age": "age"}, required=("name", "age"))
 
@@ -53,8 +53,8 @@ def test_rows_beyond_the_sample_are_read(tmp_path):
     [
         ('name,age\nAnn,"24\nBob,31\n', "line 2: the quote in column 2 is not closed"),
         ("name,age\nAnn,24\nage,name\n31,Bob\n", "line 3: the header is repeated in another order"),
-        ("name,age\n" + "1," * (MOST_CELLS + 1), "line 2 has over 2,000 cells"),
-        ("name,age\n" + "1" * (MOST_CHARACTERS + 1), "line 2 has over 100,000 characters"),
+        ("name,age\n" + "1," * (MAX_CELLS + 1), "line 2 has over 2,000 cells"),
+        ("name,age\n" + "1" * (MAX_CHARACTERS + 1), "line 2 has over 100,000 characters"),
         ("# only a comment\n", "is empty"),
     ],
     ids=range(5),

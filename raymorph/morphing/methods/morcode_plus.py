@@ -2,6 +2,7 @@
 
 Each choice here serves FR systems that take no part: a change that only the systems in the loss can see is wasted.
 The defaults were tuned with a trained VQGAN on FRLL's validation subjects, judged by dlib, MobileFaceNet and SFace.
+More or longer steps, less pull and more jitter gained nothing on dlib as a black box.
 """
 
 import itertools
@@ -27,7 +28,7 @@ from raymorph.settings import Limits, Natural, Weight, strict
 from raymorph.views import MASTER, View, cut
 
 STEP_LENGTH = 0.015
-MOST_REBALANCING = 0.12
+MAX_REBALANCING = 0.12
 """The furthest that the mixture of the two photos may depart from the blend that was asked for."""
 SHARPENING = ((1, 0.7), (11, 0.15))
 """Two unsharp masks, each as its further blurs and its weight. Averaging two photos costs contrast."""
@@ -90,8 +91,8 @@ class MorCodePlusMorpher(TwoPhase):
 
         An even mixture favours one of the two, and mostly the same one for all FR systems.
         """
-        low = (alpha - MOST_REBALANCING).clamp(min=0)
-        high = (alpha + MOST_REBALANCING).clamp(max=1)
+        low = (alpha - MAX_REBALANCING).clamp(min=0)
+        high = (alpha + MAX_REBALANCING).clamp(max=1)
         bias_at_low = self._bias_towards_a(a, b, low, targets)
         bias_at_high = self._bias_towards_a(a, b, high, targets)
         crossing = (bias_at_low / (bias_at_low - bias_at_high)).clamp(0, 1)

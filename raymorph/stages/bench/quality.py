@@ -12,9 +12,9 @@ from raymorph.recognition.system import System, similarity
 from raymorph.storage import png
 from raymorph.views import MASTER
 
-MOST_LOSS_RATIO = 1.02
-MOST_DETECTION_DROP = 0.02
-MOST_SIMILARITY_DROP = 0.01
+MAX_LOSS_RATIO = 1.02
+MAX_DETECTION_DROP = 0.02
+MAX_SIMILARITY_DROP = 0.01
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ class Quality:
 def is_equal(ours: Quality, paper: Quality) -> bool:
     """Whether our morphs are as good as the paper's, within the tolerances."""
     return (
-        ours.loss <= MOST_LOSS_RATIO * paper.loss
-        and ours.face_found >= paper.face_found - MOST_DETECTION_DROP
-        and all(ours.black_box[name] >= score - MOST_SIMILARITY_DROP for name, score in paper.black_box.items())
+        ours.loss <= MAX_LOSS_RATIO * paper.loss
+        and ours.face_found >= paper.face_found - MAX_DETECTION_DROP
+        and all(ours.black_box[name] >= score - MAX_SIMILARITY_DROP for name, score in paper.black_box.items())
     )
 
 

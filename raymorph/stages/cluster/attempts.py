@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 DEATHS_BEFORE_ISOLATION = 2
 """After so many workers have died with an item, it is worked on by itself."""
-MOST_DEATHS = 4
+MAX_DEATHS = 4
 """After so many, the item has failed."""
 NO_ITEM = -1
 """What a worker holds while it loads, reads and writes."""
@@ -72,8 +72,8 @@ class Batcher:
         suspects: deque[int] = deque()  # These are computed one at a time.
         others: deque[int] = deque()
         for item in sorted(range(count), key=lambda item: -attempt.deaths[item]):
-            if attempt.deaths[item] >= MOST_DEATHS:
-                results[item] = Failed(f"its worker died {MOST_DEATHS} times")
+            if attempt.deaths[item] >= MAX_DEATHS:
+                results[item] = Failed(f"its worker died {MAX_DEATHS} times")
             elif attempt.deaths[item] >= DEATHS_BEFORE_ISOLATION:
                 suspects.append(item)
             else:
@@ -83,11 +83,11 @@ class Batcher:
             batch = [suspects.popleft()] if suspects else [others.popleft() for _ in range(min(self.size, len(others)))]
             attempt.hold(batch)
             outcome = _try_batch(compute, batch)
-            if isinstance(outcome, _OutOfMemory):
+            if isinstance(outcome, dict):
+                results |= outcome
+            elif isinstance(outcome, _OutOfMemory):
                 self._halve(len(batch))
                 others.extendleft(reversed(batch))
-            elif not isinstance(outcome, Failed):
-                results |= outcome
             elif len(batch) > 1:
                 suspects.extend(batch)
             else:

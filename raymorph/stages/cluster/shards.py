@@ -16,7 +16,7 @@ import ray.data
 from raymorph.errors import UserError, explain
 from raymorph.settings import Resources
 from raymorph.stages.cluster import cluster, on_node, ray_patches, this_node
-from raymorph.stages.cluster.attempts import MOST_DEATHS, NO_ITEM, Attempt, Ledger
+from raymorph.stages.cluster.attempts import MAX_DEATHS, NO_ITEM, Attempt, Ledger
 from raymorph.stages.cluster.pool import Pool, actor_pool
 from raymorph.stages.progress import progress_bar
 from raymorph.workspace.workspace import Workspace
@@ -134,9 +134,9 @@ class _ShardActor:
 
     def _run(self, number: int, pickled_shard: bytes) -> object:
         deaths = ray.get(self.ledger.begin.remote(number))
-        if deaths[NO_ITEM] >= MOST_DEATHS:
+        if deaths[NO_ITEM] >= MAX_DEATHS:
             raise UserError(
-                f"a worker died {MOST_DEATHS} times on one shard, perhaps for lack of memory; "
+                f"a worker died {MAX_DEATHS} times on one shard, perhaps for lack of memory; "
                 "finished shards are kept, so run the command again with fewer --workers"
             )
         if self.worker is None:

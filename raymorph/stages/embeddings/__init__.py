@@ -19,7 +19,7 @@ from raymorph.views import MASTER
 from raymorph.workspace.tables import EMBEDDINGS, parquet_bytes, to_matrix
 from raymorph.workspace.workspace import Workspace
 
-_MOST_FACES_PER_SHARD = 512
+_MAX_FACES_PER_SHARD = 512
 
 
 def face_embeddings(
@@ -58,7 +58,7 @@ def _embed_missing(
     incomplete_specs = [spec for spec in specs if spec.key in missing_ids]
     make_worker = partial(FaceEmbedder, workspace, incomplete_specs, missing_ids)
     with cluster():
-        shards = chunks(unembedded, shard_size(len(unembedded), resources, most=_MOST_FACES_PER_SHARD))
+        shards = chunks(unembedded, shard_size(len(unembedded), resources, most=_MAX_FACES_PER_SHARD))
         run_shards(workspace, make_worker, shards, resources, "Embedding faces", "face")
 
 

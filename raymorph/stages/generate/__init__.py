@@ -108,7 +108,7 @@ def _clear_unfinished(
         retried = {shard.name for shard, tally in zip(stored, tallies, strict=True) if tally.failures}
     unfinished = absent | retried
     if unfinished:
-        inventory.strike_off(workspace, [f"failures/{name}.parquet" for name in retried])
+        inventory.remove_entries(workspace, [f"failures/{name}.parquet" for name in retried])
         morphs.delete_outdated_parts(workspace, absent & with_failures_part, ["failures"])
         morphs.delete_outdated_parts(workspace, unfinished, ["detections", "morph_embeddings"])
     return [shard for shard in shards if shard.name in unfinished], frozenset(retried)

@@ -24,7 +24,7 @@ from raymorph.workspace.tables import RECONSTRUCTIONS, parquet_bytes
 from raymorph.workspace.workspace import Workspace
 
 NOTICE = "Synthetic reconstruction of one face. Not a photograph."
-MOST_FACES_IN_A_SHARD = 64
+MAX_FACES_IN_A_SHARD = 64
 
 
 class ReconstructionWorker(PhaseTwoWorker):
@@ -83,6 +83,6 @@ def _make_missing(workspace: Workspace, run: Run, faces: Sequence[Face], resourc
         sources = inverted_sources(setup, run, missing, settings)
         inverted = [face for face in missing if face.face_id not in sources.failed]
         if inverted:
-            shards = chunks(inverted, shard_size(len(inverted), settings, most=MOST_FACES_IN_A_SHARD))
+            shards = chunks(inverted, shard_size(len(inverted), settings, most=MAX_FACES_IN_A_SHARD))
             make_worker = partial(ReconstructionWorker, setup, sources, run.name)
             run_shards(workspace, make_worker, shards, settings, f"Reconstructing ({run.method})", "face")

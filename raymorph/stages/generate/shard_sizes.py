@@ -11,10 +11,10 @@ from raymorph.stages.cluster.shards import shard_size
 from raymorph.stages.generate.setup import MethodSetup
 
 # A shard is at most a few minutes' work, counted in network passes at 128 px.
-MOST_PASSES_ON_CPU = 25_000
-MOST_PASSES_ON_GPU = 1_000_000
-MOST_BYTES = 200e6
-MOST_ROWS = 4096
+MAX_PASSES_ON_CPU = 25_000
+MAX_PASSES_ON_GPU = 1_000_000
+MAX_BYTES = 200e6
+MAX_ROWS = 4096
 
 
 def with_gpu_share(settings: Generate, setup: MethodSetup) -> Generate:
@@ -28,8 +28,8 @@ def shard_size_for(setup: MethodSetup, count: int, passes: int, settings: Genera
     settings = with_gpu_share(settings, setup)
     on_gpu = bool(settings.gpus_per_worker)
     passes_at_128_px = max(passes, 1) * max(1, (setup.size / 128) ** 2)
-    most_by_work = math.ceil((MOST_PASSES_ON_GPU if on_gpu else MOST_PASSES_ON_CPU) / passes_at_128_px)
+    most_by_work = math.ceil((MAX_PASSES_ON_GPU if on_gpu else MAX_PASSES_ON_CPU) / passes_at_128_px)
     image_bytes = 3 * max(setup.size, setup.master_size) ** 2
-    most = min(most_by_work, math.ceil(MOST_BYTES / image_bytes), MOST_ROWS)
+    most = min(most_by_work, math.ceil(MAX_BYTES / image_bytes), MAX_ROWS)
     batch = setup.batch or default_batch(on_gpu, setup.size)
     return shard_size(count, settings, most, multiple=min(batch, most))

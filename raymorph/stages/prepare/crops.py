@@ -30,7 +30,7 @@ from raymorph.workspace.tables import CROPS, parquet_bytes, read_checked
 from raymorph.workspace.workspace import Workspace
 
 PHOTOS_PER_BATCH = 16
-_MOST_PHOTOS_PER_SHARD = 128
+_MAX_PHOTOS_PER_SHARD = 128
 CROPPING = {"cropping": 2}
 """The version of how a photo becomes a crop. Raise it when photos that were rejected may now give a face."""
 
@@ -47,7 +47,7 @@ def stage_crops(
             settings = replace(settings, gpus_per_worker=0)  # That face detector has no use for a GPU.
         with cluster():
             make_worker = partial(Cropper, workspace, key, aligner, dlib, this_node())
-            shards = chunks(unstaged, shard_size(len(unstaged), settings, most=_MOST_PHOTOS_PER_SHARD))
+            shards = chunks(unstaged, shard_size(len(unstaged), settings, most=_MAX_PHOTOS_PER_SHARD))
             run_shards(workspace, make_worker, shards, settings, "Aligning", "photo")
     return workspace.parts("staging", f"{key}-")
 

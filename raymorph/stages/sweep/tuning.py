@@ -21,12 +21,18 @@ from raymorph.stages.sweep.trial import Study, run_trial
 from raymorph.training.wali_settings import SWEPT
 from raymorph.workspace.sweeps import Trial, stored_trials
 
-RANGES = {"pixel": (0.1, 10.0), "ffl": (0.1, 10.0)} | dict.fromkeys(SWEPT[2:], (1e-4, 1.0))
+RANGES = {
+    "pixel": (0.1, 10.0),
+    "ffl": (0.1, 10.0),
+    "fr": (1e-4, 1.0),
+    "fr_morph": (1e-4, 1.0),
+    "fr_morph_alpha": (1e-4, 1.0),
+}
 """The lowest and highest value that the search tries for each γ."""
 ONES = dict.fromkeys(SWEPT, 1.0)
 """γ = 1 for every loss, which the winner is compared with."""
 RANDOM_TRIALS = 5  # before Optuna's model takes over
-MAX_WORKER_DEATHS = 8  # in one trial
+MAX_DEATHS_IN_A_TRIAL = 8  # in one trial
 
 
 def search(study: Study, settings: Sweep) -> list[Trial]:
@@ -90,8 +96,8 @@ def compare(study: Study, settings: Sweep, winner: Trial) -> list[Trial]:
     """
     planned = []
     for seed in range(winner.seed + 1, winner.seed + 1 + settings.fresh_seeds):
-        planned.append(Trial(winner.gamma, seed, "winner", 0))
-        planned.append(Trial(ONES, seed, "ones", 0))
+        planned.append(Trial(winner.gamma, seed, "winner", began=0))
+        planned.append(Trial(ONES, seed, "ones", began=0))
     ended_names = {trial.name for trial in stored_trials(study.folder) if trial.status != "running"}
     missing = [trial for trial in planned if trial.name not in ended_names]
     if missing:
@@ -129,7 +135,7 @@ def _run_trials(
                 storage_path=scratch,
                 verbose=0,
                 stop=watcher,
-                failure_config=tune.FailureConfig(max_failures=MAX_WORKER_DEATHS),
+                failure_config=tune.FailureConfig(max_failures=MAX_DEATHS_IN_A_TRIAL),
             ),
         )
         results = tuner.fit()

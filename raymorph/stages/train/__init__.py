@@ -150,4 +150,4 @@ def _keeping_inventory(workspace: Workspace, folder: StoragePath) -> Iterator[No
             changing = [f"{prefix}{name}" for name in (CHECKPOINT_FILE, "samples.png", "tensorboard/")]
         with inventory.changing(workspace, *changing):
             yield
-        inventory.list_anew(workspace, prefix)
+        inventory.refresh_entries(workspace, prefix)

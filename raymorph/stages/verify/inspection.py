@@ -1,7 +1,7 @@
 """Reading a whole workspace to find every problem in it. Throughout, a `file` is a path within the workspace."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
@@ -9,6 +9,7 @@ from operator import attrgetter
 from raymorph.errors import Damaged
 from raymorph.faces.labels import Face
 from raymorph.settings import Resources
+from raymorph.stages.cluster.attempts import Attempt
 from raymorph.stages.cluster.shards import chunks, run_shards
 from raymorph.stages.verify.readable import readable_faces, readable_plans, readable_rosters
 from raymorph.storage.paths import StoragePath, map_in_threads
@@ -131,14 +132,14 @@ def _check_part_groups(
     subject_splits = {face.subject: face.split for face in faces}
     check_group = partial(check_parts, workspace, subject_splits)
 
-    def worker(group: PartGroup, attempt: object) -> list[Problem]:
-        return check_group(group)
+    def make_worker() -> Callable[[PartGroup, Attempt], list[Problem]]:
+        return lambda group, _: check_group(group)  # It needs no set-up, and blames no failure on single parts.
 
     if sum(len(group) for group in groups) <= MAX_PARTS_WITHOUT_RAY:
         problems_by_group = [check_group(group) for group in groups]
     else:
         on_cpus = replace(resources, gpus_per_worker=0)
-        problems_by_group = run_shards(workspace, lambda: worker, groups, on_cpus, "Verifying", "file")
+        problems_by_group = run_shards(workspace, make_worker, groups, on_cpus, "Verifying", "file")
     return sorted(itertools.chain.from_iterable(problems_by_group), key=attrgetter("text"))
 
 

@@ -33,7 +33,7 @@ def accept_losses(workspace: Workspace) -> None:
     restorable = [file for file in missing if entries[file].copy is not None]
     given_up = missing - _still_needed(workspace, restorable, set(stored) - set(incomplete), faces)
 
-    inventory.strike_off(workspace, [*given_up, *incomplete])
+    inventory.remove_entries(workspace, [*given_up, *incomplete])
     set_aside(workspace.root, incomplete)
     note(f"No longer expecting {counted(len(given_up), 'file')} and {counted(lost_face_count, 'face')}.")
 

@@ -53,7 +53,7 @@ class Repair:
             lost.remove(INVENTORY_FILE)
             inventory.start_inventory(self.workspace)
             note("Made a new inventory of the files that are there. It cannot tell what was lost with the old one.")
-        inventory.strike_off(self.workspace, strays)
+        inventory.remove_entries(self.workspace, strays)
         if any(file.startswith("splits/") for file in lost):
             rebuild_rosters(self.workspace, readable_faces(self.workspace))
         restored = self._restore_copies(lost)
@@ -90,7 +90,7 @@ class Repair:
             else:
                 self.has_given_advice = True
             if remedy.kind != "needed":
-                inventory.strike_off(self.workspace, lost_files)
+                inventory.remove_entries(self.workspace, lost_files)
 
     def _remedy_for(self, file: str) -> Remedy:
         path = self.workspace.root / file

@@ -14,7 +14,7 @@ from raymorph.faces.alignment import Aligner
 from raymorph.recognition.catalog import find_system
 from raymorph.settings import Verify
 from raymorph.stages.cluster import cluster, this_node
-from raymorph.stages.cluster.attempts import MOST_DEATHS, Attempt
+from raymorph.stages.cluster.attempts import MAX_DEATHS, Attempt
 from raymorph.stages.pairs import pairs
 from raymorph.stages.prepare import prepare
 from raymorph.stages.prepare.crops import Cropper
@@ -162,7 +162,7 @@ def test_a_photo_that_raises_or_kills_its_worker_is_a_reject(photos, tmp_path, r
     faulty_pixels = Image.open(photos / "s1/2.pgm").convert("RGB").tobytes()
     cropper.align = lambda photo: 1 / 0 if photo.tobytes() == faulty_pixels else align(photo)
     shard = [(str(shot), photos / f"s1/{shot}.pgm") for shot in (1, 2, 3)]
-    cropper(shard, Attempt(Counter({2: MOST_DEATHS}), lambda _: None))
+    cropper(shard, Attempt(Counter({2: MAX_DEATHS}), lambda _: None))
     assert [row["reason"] for row in table(tmp_path, "staging")] == [
         None,
         "unexpected error: ZeroDivisionError: division by zero",
