@@ -56,6 +56,7 @@ def installed_run(installs, photos):
     return call(*tracer, *command, **options)
 
 
+@pytest.mark.slow
 def test_the_wheel_and_the_git_url_both_install_the_whole_package(installs):
     def files(root):
         paths = (path for path in (root / "raymorph").rglob("*.*") if "__pycache__" not in path.parts)
@@ -64,12 +65,14 @@ def test_the_wheel_and_the_git_url_both_install_the_whole_package(installs):
     assert files(installs / "wheel") == files(installs / "git") == files(CHECKOUT)
 
 
+@pytest.mark.slow
 def test_it_runs_every_stage_outside_the_checkout_without_noise(installs, installed_run):
     assert installed_run.stdout.endswith("Next: open ws/report.html\n")
     assert len([line for line in installed_run.stderr.splitlines() if line.strip() and "%|" not in line]) == 5
     assert len(table(installs / "ws", "morphs")) == 15
 
 
+@pytest.mark.slow
 def test_the_embedded_cluster_talks_and_listens_on_loopback_only(installs, installed_run):
     if not (installs / "trace").exists():
         pytest.skip("needs strace and the right to make a network namespace")

@@ -126,8 +126,18 @@ def _with_changes(settings: Preset, changes: dict[str, Any], line: CommandLine, 
         generate = with_short_values(settings.generate, short_values, methods, flag_prefix)
     except UserError as error:
         raise UserError(f"{source}: {error}") from None
-    other_changes = changes | {METHODS_SECTION: changes[METHODS_SECTION] | dict.fromkeys(short_names)}
-    return build_settings(Preset, _merge(replace(settings, generate=generate), other_changes), source)
+    # A file may list every setting. One that only repeats its old value must not undo a short setting.
+    overrides = _differences(asdict(changed.generate), asdict(settings.generate)) | dict.fromkeys(short_names)
+    return replace(changed, generate=build_settings(type(generate), _merge(generate, overrides), source))
+
+
+def _differences(new: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
+    """The values that are not as they were, at any depth."""
+    return {
+        name: _differences(value, old[name]) if isinstance(value, dict) else value
+        for name, value in new.items()
+        if value != old[name]
+    }
 
 
 def _method_flag(line: CommandLine, default: Any) -> Any:

@@ -181,6 +181,7 @@ def test_none_gives_a_files_pull_back_to_the_model(printed_settings, content, fl
         ("{morph_passes: 5}", "--wali.morph-passes 7"),
         ("{wali: {morph_passes: 5}}", "--morph-passes 7"),
         ("{morph_passes: 5, wali: {morph_passes: 7}}", ""),
+        ("{morph_passes: 7, wali: {morph_passes: null, whiten: true}}", ""),
         ("{}", "--wali.morph-passes 7 --morph-passes 5"),
         ("{morph_passes: 7, method: mipgan}", "--method wali"),
     ],

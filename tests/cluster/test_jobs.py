@@ -39,13 +39,15 @@ def test_with_a_working_dir_and_a_yaml_file_the_results_outlast_the_job(head, st
     lasting = shutil.copytree(finished, Path(environment["HOME"], "raymorph-workspaces/mine"))
     client = tmp_path / "client"
     shutil.copytree(CHECKOUT / "jobs", client / "jobs")
-    settings = {"workspace": "mine", "generate": asdict(replace(TINY.generate, morph_passes=1))}
+    one_pass = replace(TINY.generate.wali, morph_passes=1)
+    settings = {"workspace": "mine", "generate": asdict(replace(TINY.generate, wali=one_pass))}
     (client / "mine.yaml").write_text(yaml.safe_dump(settings))
     submit = "ray job submit --address http://127.0.0.1:8265 --working-dir . -- python jobs/generate.py"
     assert f"15 morphs in {lasting}/morphs" in start(*submit.split(), "mine.yaml", cwd=client).output()
     assert len(table(lasting, "morphs")) == 30
 
 
+@pytest.mark.slow
 def test_the_bare_training_job_prepares_the_sample_faces_and_trains_the_demo_preset(head, start):
     """The job is stopped once it has begun to train, as the whole training takes minutes."""
     job = start("ray", "job", "submit", "jobs/train.py", cwd=head)

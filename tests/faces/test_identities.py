@@ -58,6 +58,7 @@ def copies(rows, first_new):
     return find_copies(torch.from_numpy(embeddings(rows)), first_new, thumbnails)
 
 
+@pytest.mark.slow
 def test_orl_raises_no_alarm(people):
     assert [check_alone(rows, stored=0).strays for rows in people] == [[]] * 40
     assert aliases(people, new=40) == []
@@ -105,6 +106,7 @@ def test_a_person_is_found_behind_many_names_of_one_photo_each(people):
     assert {(2, name) for name in range(40, 46)} <= set(pairs)
 
 
+@pytest.mark.slow
 def test_look_alikes_among_many_subjects_raise_no_alarm():
     """These subjects lie so densely that thousands are within dlib's limit for a match."""
     means = 0.055 * torch.randn(20_000, 24, generator=torch.Generator().manual_seed(0))
@@ -132,6 +134,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.slow
 def test_a_copy_is_known_by_its_picture(people, orl, crop, change):
     rows = [row for person in people[:7] for row in person]
 

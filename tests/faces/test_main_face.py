@@ -76,6 +76,7 @@ def test_an_upside_down_face_that_the_detector_takes_for_one_is_turned(detect, f
 
 
 @pytest.mark.parametrize("degrees", [-35, 35])
+@pytest.mark.slow
 def test_a_steeply_tilted_face_is_levelled(detect, face, degrees):
     photo = scene((200, 200), (face, 1, (100, 100)))
     cos = np.cos(np.radians(degrees))

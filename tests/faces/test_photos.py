@@ -153,5 +153,6 @@ def test_the_main_face_wins_over_a_bystander_in_a_large_photo(detect, face, orl)
 
 
 @pytest.mark.parametrize("size", [(300, 200), (1, 1), (2000, 2)])
+@pytest.mark.slow
 def test_a_blank_has_no_face(detect, size):
     assert detect(Image.new("RGB", size, "grey")) is None

@@ -89,6 +89,7 @@ def test_quantising_passes_the_gradient_straight_through(vq):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.1)])
+@pytest.mark.slow
 def test_the_fast_vqgan_decoder_computes_the_same(vq, dtype, tolerance):
     latents = (pictures(1, 4)[..., :2, :2] - 0.5).requires_grad_()
     plain = vq.decode(latents)

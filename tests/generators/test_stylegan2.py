@@ -119,6 +119,7 @@ def test_the_keys_and_shapes_are_the_official_checkpoints():
     assert digest(e4e_layout(512, OFFICIAL_WIDTHS)) == "943b4e641cf47764"
 
 
+@pytest.mark.slow
 def test_latents_and_images_equal_the_authors(tmp_path):
     generator = load_stylegan2(write_e4e(tmp_path / "e4e.pt", 64, 512, OFFICIAL_WIDTHS))
     encoded = generator.encode(pictures(1, 512))

@@ -80,7 +80,7 @@ def add_morphs(workspace, run, people, pair_set=None, pairs=None, split=None):
             row |= {"face_a": a, "face_b": b, "subject_a": faces[a]["subject"], "subject_b": faces[b]["subject"]}
             row |= {"split": split or faces[a]["split"], "blend": None if run.model == IMPORTED else 0.5}
             rows.append(row | {"image": png.encode(picture(morph_id))})
-        morphs.commit(workspace, shard, rows, {}, again=False)
+        morphs.commit(workspace, shard, rows, {}, is_retry=False)
 
 
 def is_grey(image):

@@ -96,6 +96,7 @@ def test_a_detector_that_uses_no_gpu_takes_none_unless_told_to(morphed, monkeypa
     assert gpu_shares == [taken, taken]
 
 
+@pytest.mark.slow
 def test_the_workers_do_not_load_matplotlib():
     check = "import sys, raymorph.stages.detect.workers; sys.exit('matplotlib' in sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)

@@ -47,6 +47,7 @@ def remove_what_is_visible(folder):
 
 @pytest.mark.parametrize("layout", ["folders", "webdataset"])
 @pytest.mark.parametrize("harm", [Path.unlink, lambda path: os.truncate(path, path.stat().st_size // 2)])
+@pytest.mark.slow
 def test_any_file_that_is_deleted_or_cut_short_is_written_again(source, out, layout, harm):
     export(source, out, Export(format=layout))
     whole = contents(out)

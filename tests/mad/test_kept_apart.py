@@ -54,6 +54,7 @@ def line_styles(svg):
     return zip([text.text for text in legend.iterfind(".//{*}text")], styles, strict=True)
 
 
+@pytest.mark.slow
 def test_detect_tests_each_run_leaves_out_whole_methods_and_keeps_each_curves_colour(varied):
     detect(varied, Detect(detectors=("lbp",), reconstructions=0))
     d_eers = [row for row in table(varied, "metrics") if row["metric"] == "d_eer"]

@@ -57,6 +57,7 @@ def scores(name, images, subjects):
     return values[same], np.sort(values[~same])[::-1]
 
 
+@pytest.mark.slow
 def test_the_port_equals_dlib(orl_faces):
     installed = find_system("dlib")
     faces, _ = orl_faces
@@ -68,6 +69,7 @@ def test_the_port_equals_dlib(orl_faces):
     assert np.abs(installed.load()(pixels / 255, DLIB_CHIP).numpy() - np.array(expected)).max() < 1e-5
 
 
+@pytest.mark.slow
 def test_the_fast_network_gives_the_plain_ones_embeddings_and_gradients(name, orl_faces):
     plain = find_system(name).load()
     faces, _ = orl_faces
@@ -86,6 +88,7 @@ def test_the_fast_network_gives_the_plain_ones_embeddings_and_gradients(name, or
         assert torch.cosine_similarity(fast_gradients, gradients).min() > alignment
 
 
+@pytest.mark.slow
 def test_orl_is_told_apart(name, orl_faces):
     images, sources = orl_faces
     assert len(sources) >= 396

@@ -46,6 +46,7 @@ def install(folder, form="plain", opset=13, description=DESCRIPTION):
     ("form", "opset"),
     [("plain", 11), ("plain", 18), ("channels last", 13), ("batch of one", 17), ("attention", 17), ("attention", 20)],
 )
+@pytest.mark.slow
 def test_a_users_model_scores_as_onnx_runtime_does_and_can_be_optimised_against(own_weights, form, opset):
     install(own_weights, form, opset)
     assert installed_names() == ["dlib", "mine"]

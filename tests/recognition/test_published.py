@@ -50,6 +50,7 @@ def hollow(case):
 
 
 @pytest.mark.parametrize("case", AUTHORS)
+@pytest.mark.slow
 def test_a_system_equals_its_authors_and_so_does_its_fast_form(case, tmp_path):
     port, digest, expected = AUTHORS[case]
     name = case.split()[0]

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import pytest
+
 from raymorph.stages.evaluate import evaluate
 from raymorph.stages.evaluate.galleries import MORPHS_PER_GALLERY
 from tests.example import write
@@ -30,6 +32,7 @@ def test_the_report_is_one_file_with_tables_plots_and_pictures(finished, browser
     )
 
 
+@pytest.mark.slow
 def test_the_stages_that_draw_do_not_load_matplotlib_in_their_workers():
     imports = "import sys, raymorph.stages.evaluate, raymorph.stages.sweep; assert 'matplotlib' not in sys.modules"
     subprocess.run([sys.executable, "-c", imports], check=True)

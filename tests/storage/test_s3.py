@@ -20,6 +20,7 @@ def folder(request, tmp_path):
     return tmp_path if request.param == "disk" else request.getfixturevalue("s3")
 
 
+@pytest.mark.slow
 def test_of_many_writers_at_once_one_wins(folder):
     winners = []
 
@@ -35,6 +36,7 @@ def test_of_many_writers_at_once_one_wins(folder):
     assert winners == [(folder / "part").read_bytes()]
 
 
+@pytest.mark.slow
 def test_listing_is_the_same_on_a_disk_and_on_s3(folder):
     odd = "ä b+c%20&#.jpg"
     for name in ("ab", "a/x", "a/.hidden", ".locks/y", odd, "w/workspace.json", "w/1.png", "__MACOSX/2.jpg"):

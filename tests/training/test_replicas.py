@@ -83,6 +83,7 @@ def two_workers(folder):
     return list(zip(*(torch.load(folder / str(rank)) for rank in (0, 1)), strict=True))
 
 
+@pytest.mark.slow
 def test_two_workers_on_half_batches_have_the_gradients_of_one_on_the_whole(two_workers):
     assert any(first["gap"] * second["gap"] < 0 for first, second in two_workers)  # where |gap| of a half would err
     for settings, (first, _) in zip(CASES, two_workers, strict=True):
@@ -96,6 +97,7 @@ def test_replicas_stay_identical(two_workers):
         torch.testing.assert_close(first["weights"], second["weights"], rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_two_workers_train_the_vqgan_that_one_does(folder):
     (losses, first), (_, second) = (torch.load(folder / f"vqgan{rank}") for rank in (0, 1))
     torch.testing.assert_close(first, second, rtol=0, atol=0)

@@ -125,6 +125,7 @@ def test_the_critic_sees_only_its_part_of_the_batch():
 
 
 @pytest.mark.parametrize("settings", [tiny.TINY.train, tiny.LONG], ids=["flat", "grid"])
+@pytest.mark.slow
 def test_training_learns_to_reconstruct(settings):
     trainer, batches = trainer_and_batches(
         replace(settings, augment=0, collage=0, learning_rate=0.01, finetune_share=0), steps=60

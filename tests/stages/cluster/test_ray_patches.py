@@ -19,6 +19,7 @@ def patched_state():
 )
 def test_a_patch_is_undone_even_after_an_error(monkeypatch, patch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "eth0")
+    monkeypatch.delenv("RAY_AUTH_TOKEN", raising=False)  # The cluster of earlier tests may still be running.
     monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
     before = patched_state()
     with pytest.raises(RuntimeError), patch():
