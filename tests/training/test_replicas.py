@@ -92,6 +92,7 @@ def test_two_workers_on_half_batches_have_the_gradients_of_one_on_the_whole(two_
         assert first["losses"] == pytest.approx(whole["losses"], rel=1e-3, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_replicas_stay_identical(two_workers):
     for first, second in two_workers:
         torch.testing.assert_close(first["weights"], second["weights"], rtol=0, atol=0)
