@@ -15,6 +15,7 @@ from raymorph.compute.hardware import best_device
 from raymorph.faces.geometry import LEFT_EYE, RIGHT_EYE, box_width, is_same_face
 from raymorph.faces.main_face import SEARCH_SIDES, Detector, Sighting, search_sides
 from raymorph.faces.windows import Window, close_up, is_large, whole_photo
+from raymorph.pretrained.torch_files import read_torch_file
 from raymorph.pretrained.weights import Weights
 
 NO_FACE = "no upright face found"
@@ -120,7 +121,7 @@ class RetinaFace(Detector):
             from facexlib.detection.retinaface import RetinaFace as Network
 
         self.network = Network("mobile0.25", device=best_device())
-        state = torch.load(weights, map_location="cpu", weights_only=True)
+        state = read_torch_file(weights)
         self.network.load_state_dict({key.removeprefix("module."): value for key, value in state.items()})
 
     @torch.no_grad()

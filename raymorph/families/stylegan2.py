@@ -1,6 +1,5 @@
 """StyleGAN2 with an e4e encoder. raymorph does not train it, and reads e4e's published checkpoint."""
 
-import warnings
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from raymorph.generators.generator import Generator
 from raymorph.generators.stylegan2 import Synthesis
 from raymorph.pretrained.checkpoints import Checkpoint
 from raymorph.pretrained.published import Published, SameKeys
+from raymorph.pretrained.torch_files import read_torch_file
 from raymorph.pretrained.weights import Weights
 from raymorph.views import MASTER
 
@@ -56,8 +56,8 @@ def _mean_latent(path: Path) -> Tensor | None:
 
     It is None for any other file. That includes pSp's checkpoints, whose tensors have e4e's names.
     """
-    with suppress(Exception), warnings.catch_warnings(action="ignore"):
-        stored = torch.load(path, map_location="cpu", weights_only=True)
+    with suppress(Exception):
+        stored = read_torch_file(path)
         if stored["opts"]["encoder_type"] == "Encoder4Editing" and stored["latent_avg"].ndim == 2:
             return stored["latent_avg"]
     return None

@@ -1,7 +1,5 @@
 """Reading a published checkpoint without running anything in it, and loading it whole or not at all."""
 
-import warnings
-from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from raymorph.errors import UserError
+from raymorph.pretrained.torch_files import read_torch_file
 
 # Keys that show which model a file holds. The first of them that the file has counts.
 _MODEL_BY_KEY = {
@@ -33,25 +32,6 @@ _MODEL_BY_KEY = {
 }
 _BATCH_COUNTER = "num_batches_tracked"  # Older files lack it, and it has no part in an embedding.
 _HEADER_START = 8  # A safetensors file has the length of its JSON header in its first eight bytes.
-
-
-class _Ignored:
-    """An empty object that is unpickled instead of a trainer's bookkeeping, so that none of that code is run."""
-
-    def __init__(self, *_: object) -> None: ...
-
-    def __setstate__(self, _: object) -> None: ...
-
-
-# The class to unpickle instead of each of these, which published checkpoints hold beside their tensors.
-_STAND_INS: list[Any] = [
-    (_Ignored, "pytorch_lightning.callbacks.model_checkpoint.ModelCheckpoint"),
-    (OrderedDict, "pytorch_lightning.utilities.parsing.AttributeDict"),
-    (_Ignored, "argparse.Namespace"),
-    (_Ignored, "numpy.core.multiarray.scalar"),
-    (_Ignored, "numpy._core.multiarray.scalar"),
-    (_Ignored, "numpy.dtype"),
-]
 
 
 @dataclass(frozen=True)
@@ -141,12 +121,7 @@ def _read_tensors(path: Path) -> dict[str, Tensor]:
     """The tensors of a safetensors or PyTorch file, whatever its name ends in."""
     with path.open("rb") as file:
         is_safetensors = file.read(_HEADER_START + 1)[_HEADER_START:] == b"{"
-        if is_safetensors:
-            stored: Any = safetensors.torch.load(path.read_bytes())
-        else:
-            file.seek(0)
-            with torch.serialization.safe_globals(_STAND_INS), warnings.catch_warnings(action="ignore"):
-                stored = torch.load(file, map_location="cpu", weights_only=True)
+    stored: Any = safetensors.torch.load(path.read_bytes()) if is_safetensors else read_torch_file(path)
     state = stored.get("state_dict", stored)
     tensors = {key: value for key, value in state.items() if isinstance(value, Tensor)}
     return {key: tensor for key, tensor in tensors.items() if not key.endswith(_BATCH_COUNTER)}

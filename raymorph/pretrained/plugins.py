@@ -6,14 +6,11 @@ import re
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from torch import nn
 
 from raymorph.errors import UserError, first_line
-
-T = TypeVar("T")
 
 _IDENTIFIER = r"[^\W\d]\w*"
 _PLUGIN_NAME = re.compile(rf"{_IDENTIFIER}(\.{_IDENTIFIER})*:{_IDENTIFIER}")
@@ -35,7 +32,7 @@ def source_file(name: str) -> Path | None:
     return Path(path) if path else None
 
 
-def build_plugin(name: str, expected_type: type[T]) -> T:
+def build_plugin[T](name: str, expected_type: type[T]) -> T:
     """Calls the factory and returns its result. Its module is installed, on PYTHONPATH, or in the current folder."""
     module, _, factory_name = name.partition(":")
     current_folder = str(Path.cwd())

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-import torch
 from torch import Tensor, nn
 
+from raymorph.pretrained.torch_files import read_torch_file
 from raymorph.pretrained.weights import Weights
 from raymorph.recognition.system import Description, System
 from raymorph.views import ARCFACE
@@ -75,7 +75,7 @@ def build_network() -> nn.Sequential:
 
 def load(path: Path, description: Description) -> System:
     """Loads MobileFaceNet from its published file."""
-    published = torch.load(path, map_location="cpu", weights_only=True)
+    published = read_torch_file(path)
     tensors = []
     for prefix in PUBLISHED_LAYER_ORDER:
         tensors += [tensor for key, tensor in published.items() if key.startswith(prefix)]
