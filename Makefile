@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Ray and ONNX Runtime have no builds for a later Python yet.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test quick lint install

@@ -50,7 +50,7 @@ class S3Server:
         self.ports = {flag: free_port() for flag in PORT_FLAGS}
         self.ports["s3.port"] = urlparse(os.environ["AWS_ENDPOINT_URL"]).port or 0
 
-    def __enter__(self) -> "S3Server":
+    def __enter__(self) -> S3Server:
         self.start()
         return self
 

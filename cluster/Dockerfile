@@ -1,7 +1,7 @@
 # One image for the head and the workers. From the repository's root:
 #   docker build -f cluster/Dockerfile -t raymorph .
 # PyTorch's wheels bring the CUDA libraries, so a host needs only NVIDIA's driver and container toolkit.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-bookworm
 
 # libgl1 and libglib2.0-0 for OpenCV; openssh-client and rsync for Ray's launcher; wget for KubeRay's health probes.
 RUN apt-get update \

@@ -7,9 +7,7 @@ A field gives a flag and a key of the YAML file, and its docstring is the flag's
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
-from typing import Annotated, Any, Literal, TypeVar
-
-SettingsClass = TypeVar("SettingsClass", bound=type)
+from typing import Annotated, Any, Literal
 
 
 class Limits:
@@ -29,7 +27,7 @@ class Metavar:
     text: str
 
 
-def strict(settings_class: SettingsClass) -> SettingsClass:
+def strict[SettingsClass: type](settings_class: SettingsClass) -> SettingsClass:
     """Makes validation refuse unknown keys, infinities and NaN in a settings dataclass."""
     settings_class.__pydantic_config__ = {"extra": "forbid", "allow_inf_nan": False}  # type: ignore[attr-defined]
     return settings_class

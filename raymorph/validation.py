@@ -3,15 +3,13 @@
 import re
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from raymorph.errors import UserError
 from raymorph.sheets.documents import load_yaml
 from raymorph.storage.paths import StoragePath
-
-T = TypeVar("T")
 
 PLAIN_NAME = re.compile(r"\w[\w.-]{0,63}")
 CAUSES = {
@@ -36,7 +34,7 @@ def _setting_name(key: str) -> str:
     return key.lower().replace("-", "_")
 
 
-def build_settings(settings_class: type[T], values: Mapping[str, Any], source: str) -> T:
+def build_settings[T](settings_class: type[T], values: Mapping[str, Any], source: str) -> T:
     """The values as an instance of a dataclass. A refusal begins with `source`, such as the name of their file."""
     try:
         return TypeAdapter(settings_class).validate_python(values)
@@ -44,7 +42,7 @@ def build_settings(settings_class: type[T], values: Mapping[str, Any], source: s
         raise UserError(f"{source}: {_faulty_setting(error)}: {_cause(error)}") from None
 
 
-def check_settings(settings: T) -> T:
+def check_settings[T](settings: T) -> T:
     """The settings dataclass with its values in their exact types. A value outside its limits is refused."""
     return build_settings(type(settings), asdict(settings), "settings")  # type: ignore[call-overload]
 

@@ -77,3 +77,13 @@ def test_the_networks_and_the_optimiser_need_only_pytorch():
     code = f"import sys; sys.modules.update(dict.fromkeys({blocked!r})); import {', '.join(modules)}"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.slow
+def test_what_runs_on_a_gpu_machine_has_the_syntax_of_python_3_12():
+    code = "import sys, benchmarks.device, benchmarks.training, tests.test_cuda; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], cwd=PACKAGE.parent, text=True).split()
+    files = {name.replace(".", "/") + ".py" for name in modules if name.startswith(("raymorph.", "benchmarks."))}
+    for file in files:
+        if (PACKAGE.parent / file).is_file():
+            ast.parse((PACKAGE.parent / file).read_text(), file, feature_version=(3, 12))

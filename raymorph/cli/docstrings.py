@@ -24,7 +24,7 @@ def field_docstring(settings_class: type, field_name: str) -> str:
 def _field_docstrings(settings_class: type) -> dict[str, str]:
     try:
         source = dedent(inspect.getsource(settings_class))
-    except (OSError, TypeError):  # It is built in, or `make_dataclass` made it.
+    except OSError, TypeError:  # It is built in, or `make_dataclass` made it.
         return {}
     class_definition = ast.parse(source).body[0]
     docstrings = {}

@@ -47,7 +47,7 @@ def one_line_errors() -> Iterator[None]:
         sys.unraisablehook = previous_hook
 
 
-def _repeat_lost_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+def _repeat_lost_interrupt(unraisable: sys.UnraisableHookArgs) -> None:
     """Sends Ctrl-C again if it landed in a destructor. Python drops it there, and the command would run on."""
     if unraisable.exc_type is KeyboardInterrupt:
         threading.Timer(INTERRUPT_DELAY_SECONDS, os.kill, (os.getpid(), signal.SIGINT)).start()

@@ -148,7 +148,6 @@ class _Parser(argparse.ArgumentParser):
 
     def __init__(self) -> None:
         super().__init__(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
-        self._negative_number_matcher = NEGATIVE_NUMBER  # Before Python 3.14, argparse takes -1e-3 for a flag.
 
     def error(self, message: str) -> NoReturn:
         message = message.removeprefix("argument ")

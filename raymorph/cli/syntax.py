@@ -25,7 +25,7 @@ class Syntax:
     """What stands for the words in help, such as N, FILE, NAME... or fast|paper."""
 
     @classmethod
-    def of(cls, annotation: Any) -> "Syntax":
+    def of(cls, annotation: Any) -> Syntax:
         """The syntax of a type. Of a union's alternatives, the command line gives the first."""
         alternatives = _alternatives(annotation)
         item_type = alternatives[0]
@@ -58,7 +58,7 @@ class Syntax:
         if len(words) != len(self.word_types):
             each_time = " at a time" if self.is_list else ""
             raise ValueError(f"give {len(self.word_types)} values{each_time}, as {self.metavar}")
-        values = tuple(map(_convert_word, words, self.word_types))
+        values = tuple(map(_convert_word, words, self.word_types, strict=True))
         return values if len(values) > 1 else values[0]
 
 

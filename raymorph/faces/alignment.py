@@ -34,7 +34,7 @@ class Aligner:
     weights: FileContents
 
     @classmethod
-    def from_settings(cls, prepared: Mapping[str, Any]) -> "Aligner":
+    def from_settings(cls, prepared: Mapping[str, Any]) -> Aligner:
         """The aligner for the recorded settings of `prepare`."""
         detector = prepared["detector"]
         return cls(detector, prepared["master_size"], FACE_DETECTORS[detector].weights.read_verified())

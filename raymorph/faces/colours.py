@@ -113,7 +113,7 @@ def _profile_transform(profile: bytes, is_cmyk: bool) -> ImageCms.ImageCmsTransf
             ImageCms.Intent.RELATIVE_COLORIMETRIC,
             ImageCms.Flags.BLACKPOINTCOMPENSATION,
         )
-    except (OSError, KeyError, ValueError, ImageCms.PyCMSError):
+    except OSError, KeyError, ValueError, ImageCms.PyCMSError:
         return None
     profile_is_cmyk = mode == "CMYK"
     if profile_is_cmyk != is_cmyk:

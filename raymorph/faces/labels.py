@@ -61,7 +61,7 @@ class Face(NamedTuple):
         """Whether somebody has said who this is, and results can depend on it."""
         return self.identified and self.role != "train"
 
-    def can_probe(self, source: "Face") -> bool:
+    def can_probe(self, source: Face) -> bool:
         """Whether this photo is a fair later attempt by the person in `source`."""
         is_other_photo_of_subject = self.subject == source.subject and self.face_id != source.face_id
         is_same_sitting = self.sitting is not None and self.sitting == source.sitting

@@ -7,7 +7,6 @@ classes. `classes` is then the number of subjects in each.
 import itertools
 import random
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -17,11 +16,10 @@ from raymorph.faces.closest_pairs import closest_pairs
 from raymorph.faces.permutation import permute
 from raymorph.recognition.system import Comparator
 
-Photo = TypeVar("Photo")
 RANDOM_PAIRS_AT_ONCE = 1 << 16
 
 
-def similar_pairs(
+def similar_pairs[Photo](
     subjects: Sequence[Sequence[Photo]],
     means: Tensor,
     comparator: Comparator,
@@ -51,7 +49,7 @@ def closest_subjects(
     return closest_pairs(means, _class_ends(classes, len(means)), count)
 
 
-def _sample_photo_pairs(
+def _sample_photo_pairs[Photo](
     photos_a: Sequence[Photo], photos_b: Sequence[Photo], count: int, generator: random.Random
 ) -> Iterator[tuple[Photo, Photo]]:
     """Up to `count` different pairs of a photo of one subject and a photo of another."""
@@ -61,7 +59,7 @@ def _sample_photo_pairs(
         yield photos_a[index_a], photos_b[index_b]
 
 
-def random_pairs(
+def random_pairs[Photo](
     subjects: Sequence[Sequence[Photo]], count: int, seed: int, classes: Sequence[int] | None = None
 ) -> Iterator[tuple[Photo, Photo]]:
     """A uniform sample, without repeats, of all pairs of photos of two subjects."""

@@ -117,7 +117,7 @@ def read_photo(path: Path) -> Image.Image:
             photo = _decode(data)
             transposition = _upright_transposition(photo)
             photo = to_srgb(photo)
-    except (UnusablePhoto, MemoryError):
+    except UnusablePhoto, MemoryError:
         raise
     except Image.DecompressionBombError:
         raise UnusablePhoto(TOO_MANY_PIXELS) from None

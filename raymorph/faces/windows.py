@@ -38,7 +38,7 @@ class Window:
     def from_photo(self, points: np.ndarray) -> np.ndarray:
         return points * self.scale + self.offset
 
-    def cropped(self, box: np.ndarray) -> "Window":
+    def cropped(self, box: np.ndarray) -> Window:
         """The part of this window within a box of the photo."""
         (left, top), (right, bottom) = self.from_photo(box).round().clip(0).astype(int)
         pixels = np.ascontiguousarray(self.pixels[top : bottom + 1, left : right + 1])

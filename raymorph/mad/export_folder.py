@@ -71,7 +71,7 @@ class ExportFolder:
             checksums = read_record(self._receipt_path(number), {"checksums": dict})["checksums"]
             stored_checksums = map_in_threads(lambda path: _checksum((self.root / path).read_bytes()), checksums)
             return list(stored_checksums) == list(checksums.values())
-        except (Damaged, FileNotFoundError):
+        except Damaged, FileNotFoundError:
             return False
 
     def image_records(self, batch_numbers: Sequence[int]) -> Iterator[ImageRecord]:
@@ -108,7 +108,7 @@ class ExportFolder:
             return
         try:
             record = read_record(self.root / KEY_FILE, {"content": str})
-        except (Damaged, NotADirectoryError):
+        except Damaged, NotADirectoryError:
             self._check_has_receipts()
             return
         if record["content"] == self.key:

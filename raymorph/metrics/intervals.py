@@ -26,7 +26,7 @@ class Estimate(NamedTuple):
     high: float
     n: int
 
-    def plus(self, other: "Estimate") -> "Estimate":
+    def plus(self, other: Estimate) -> Estimate:
         """The sum of two independent estimates. Their distances to each end of the interval add in squares."""
         value = self.value + other.value
         below = math.hypot(self.low - self.value, other.low - other.value)

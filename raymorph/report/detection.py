@@ -34,7 +34,7 @@ class Findings:
     def detector(self) -> str:
         return self.detections[0].detector
 
-    def subsections(self) -> list["Subsection"]:
+    def subsections(self) -> list[Subsection]:
         """A subsection for each set of figures."""
         if len(self.detections) == 1:
             return [Subsection(self.detections[0], slug(self.detector))]

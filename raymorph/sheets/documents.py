@@ -125,7 +125,7 @@ class _YamlCheck:
         if node.tag != _TAG_PREFIX + "str":
             try:
                 yaml.SafeLoader("").construct_object(node)
-            except (ValueError, LookupError):
+            except ValueError, LookupError:
                 type_name = node.tag.removeprefix(_TAG_PREFIX)
                 raise UserError(
                     f"{where}: this cannot be read as {type_name}; correct it, or put it in quotes"

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
 
 from raymorph.errors import UserError
 from raymorph.storage.s3 import S3Path
@@ -15,8 +14,6 @@ StoragePath = Path | S3Path
 Location = str | StoragePath
 """A file or folder as a user names it."""
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 READ_THREADS = 8
 
 # For s3 one slash will do: pathlib turns s3://bucket into s3:/bucket, which must not become a local folder.
@@ -71,7 +68,7 @@ def _local_files(folder: Path, deep: bool) -> Iterator[str]:
         yield from (entry.name for entry in os.scandir(folder) if not entry.is_dir())
 
 
-def map_in_threads(read: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def map_in_threads[Item, Result](read: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`, with a few reads under way at once, as each waits on storage. Only those few results are held."""
     threads = ThreadPoolExecutor(READ_THREADS)
     pending: deque[Future[Result]] = deque()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,8 +10,6 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from raymorph.training.losses import GROUP_SIZE
-
-T = TypeVar("T")
 
 
 class LossRows(NamedTuple):
@@ -66,7 +64,7 @@ class Replicas:
         for gradient, mean in zip(gradients, means, strict=True):
             gradient.copy_(mean.view(gradient.shape))
 
-    def broadcast(self, value: T) -> T:
+    def broadcast[T](self, value: T) -> T:
         """The value that the first worker passed, on every worker."""
         values = [value]
         if self.count > 1:

@@ -66,7 +66,7 @@ class Run:
             put_once(path, json_bytes(vars(self)))
 
     @classmethod
-    def load(cls, workspace: Workspace, name: str) -> "Run":
+    def load(cls, workspace: Workspace, name: str) -> Run:
         path = workspace.root / "runs" / name / "run.json"
         try:
             return cls(**read_record(path))
@@ -112,7 +112,7 @@ class Plan:
     shard_size: int
     segment: int = 0
 
-    def settle(self, workspace: Workspace) -> "Plan":
+    def settle(self, workspace: Workspace) -> Plan:
         """Stores this plan unless the run has one for the segment, and returns the one that holds."""
         path = workspace.root / plan_file(self.run, self.pair_set, self.segment)
         return self if put_once(path, json_bytes(asdict(self))) else read_plan(path)

@@ -55,7 +55,7 @@ class Trial:
         """Writes the trial's file, in place of any earlier state."""
         replace(sweep_folder / "trials" / f"{self.name}.json", json_bytes(asdict(self)))
 
-    def is_behind(self, trials: Sequence["Trial"]) -> bool:
+    def is_behind(self, trials: Sequence[Trial]) -> bool:
         """Whether it is below the median of the other search trials at its latest rung, and should be stopped.
 
         This is asynchronous successive halving.
@@ -99,7 +99,7 @@ def sweep_judges(root: StoragePath, training: Mapping[str, Any]) -> list[dict[st
             starting_gamma = record["settings"]["train"]["gamma"]
             if _as_printed(gamma) in _chosen_gammas(sweep_folder, starting_gamma):
                 judges.append(record["judge"])
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             raise Damaged(f"{sweep_folder} has a damaged {SWEEP_FILE} or {BEST_FILE}; {REPAIR}") from None
     return judges
 

@@ -42,7 +42,7 @@ class Workspace:
     """The format that it was created in. Its older parts are never rewritten."""
 
     @classmethod
-    def find(cls, location: Location) -> "Workspace | None":
+    def find(cls, location: Location) -> Workspace | None:
         """The workspace at a location, or None if there is none."""
         root = to_path(location)
         marker = root / MARKER
@@ -55,7 +55,7 @@ class Workspace:
         return cls(root, record["preset"], settings, record.get("first_format", record["format"]))
 
     @classmethod
-    def open(cls, location: Location) -> "Workspace":
+    def open(cls, location: Location) -> Workspace:
         """The workspace at a location, which must have faces."""
         workspace = cls.find(location)
         if workspace is None or not workspace.was_prepared():
@@ -65,7 +65,7 @@ class Workspace:
         return workspace
 
     @classmethod
-    def create(cls, location: Location, preset: str) -> "Workspace":
+    def create(cls, location: Location, preset: str) -> Workspace:
         """Opens the workspace, or makes it. Its preset is settled once it has faces."""
         existing = cls.find(location)
         if existing and existing.was_prepared():

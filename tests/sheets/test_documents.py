@@ -66,7 +66,7 @@ def test_the_type_of_a_setting_decides_what_010_and_no_mean(tmp_path):
     ("text", "message"),
     [
         ('{"A": ' + "[" * 30 + "]" * 30 + "}", "nested over 20 deep"),
-        ("[" * 50_000, "nested over 20 deep"),
+        ("[" * 50_000 + "]" * 50_000, "nested over 20 deep"),
         (" " * 100_001, "over 100,000 characters"),
         ('{"A": [1e999, true]}', '"A" has'),
         ('{"A": [1, true], "a": [1, true]}', 'twice, as "A" and "a"'),

@@ -8,11 +8,8 @@ import os
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from raymorph.errors import UserError, first_line
-
-T = TypeVar("T")
 
 DEATHS_BEFORE_ISOLATION = 2
 """After so many workers have died with an item, it is worked on by itself."""
@@ -66,7 +63,7 @@ class Batcher:
     def __init__(self, size: int) -> None:
         self.size = size
 
-    def run(self, count: int, attempt: Attempt, compute: Callable[[list[int]], Sequence[T]]) -> list[T | Failed]:
+    def run[T](self, count: int, attempt: Attempt, compute: Callable[[list[int]], Sequence[T]]) -> list[T | Failed]:
         """A result for each of range(count). Faults of storage or set-up are raised, and never blamed on an item."""
         results: dict[int, T | Failed] = {}
         suspects: deque[int] = deque()  # These are computed one at a time.
@@ -108,12 +105,14 @@ class _OutOfMemory:
     """The outcome of a batch that did not fit. It is not the error itself, which would keep the batch's tensors."""
 
 
-def _try_batch(compute: Callable[[list[int]], Sequence[T]], batch: list[int]) -> dict[int, T] | Failed | _OutOfMemory:
+def _try_batch[T](
+    compute: Callable[[list[int]], Sequence[T]], batch: list[int]
+) -> dict[int, T] | Failed | _OutOfMemory:
     import torch  # The ledger's process imports this file, and has no need of torch.
 
     try:
         return dict(zip(batch, compute(batch), strict=True))
-    except (UserError, OSError):
+    except UserError, OSError:
         raise
     except torch.AcceleratorError:
         os._exit(1)  # After a CUDA fault, every later call in this process would fail as well.

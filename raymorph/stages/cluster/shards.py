@@ -8,7 +8,7 @@ import math
 import pickle
 from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 import ray.data
@@ -21,12 +21,11 @@ from raymorph.stages.cluster.pool import Pool, actor_pool
 from raymorph.stages.progress import progress_bar
 from raymorph.workspace.workspace import Workspace
 
-T = TypeVar("T")
-MakeWorker = Callable[[], Callable[[Any, Attempt], T]]
+type MakeWorker[T] = Callable[[], Callable[[Any, Attempt], T]]
 """Loads what the work needs, and returns the worker: a function of one shard and the attempt at it."""
 
 
-def chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
+def chunks[T](items: Sequence[T], size: int) -> list[Sequence[T]]:
     """The items in consecutive pieces of this size. The last piece may be shorter."""
     return [items[start : start + size] for start in range(0, len(items), size)]
 
@@ -39,7 +38,7 @@ def shard_size(count: int, resources: Resources, most: int, multiple: int = 1) -
     return multiple * math.ceil(count / (shards_per_worker * workers * multiple))
 
 
-def run_shards(
+def run_shards[T](
     workspace: Workspace,
     make_worker: MakeWorker[T],
     shards: Sequence[Sized],

@@ -39,7 +39,7 @@ class SampledMorphs(NamedTuple):
         """Whether each morph has a stored image."""
         return self.stored_rows != NOT_STORED
 
-    def select(self, rows: np.ndarray) -> "SampledMorphs":
+    def select(self, rows: np.ndarray) -> SampledMorphs:
         """The morphs at these indices, or where this mask is true."""
         return SampledMorphs(*(column[rows] for column in self))
 

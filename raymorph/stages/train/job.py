@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +16,9 @@ from raymorph.training.stream import BLOCK_SIZE
 from raymorph.views import GENERATOR_VIEWS, MASTER, cut
 from raymorph.workspace.workspace import Workspace
 
-Settings = TypeVar("Settings", bound=TrainingSettings)
-
 
 @dataclass(frozen=True)
-class TrainingJob(Generic[Settings]):
+class TrainingJob[Settings: TrainingSettings]:
     """All that a worker needs to train a model."""
 
     workspace: Workspace

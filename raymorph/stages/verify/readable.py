@@ -4,7 +4,6 @@ A damaged file is passed over here without a word, as the inspection names it wh
 """
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from raymorph.errors import Damaged
 from raymorph.faces.labels import Face
@@ -13,9 +12,6 @@ from raymorph.workspace.pair_sets import PairSet, group_segments, read_segment
 from raymorph.workspace.roster import Roster, read_rosters
 from raymorph.workspace.runs import Plan, plan_files, read_plan
 from raymorph.workspace.workspace import Workspace
-
-Source = TypeVar("Source")
-Content = TypeVar("Content")
 
 
 def readable_faces(workspace: Workspace) -> list[Face]:
@@ -40,7 +36,7 @@ def readable_rosters(workspace: Workspace) -> dict[str, Roster]:
     return rosters
 
 
-def _read_undamaged(read: Callable[[Source], Content], sources: Sequence[Source]) -> list[Content]:
+def _read_undamaged[Source, Content](read: Callable[[Source], Content], sources: Sequence[Source]) -> list[Content]:
     def read_or_none(source: Source) -> Content | None:
         try:
             return read(source)

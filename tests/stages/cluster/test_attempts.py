@@ -42,7 +42,7 @@ def test_what_is_not_an_items_fault_is_never_its_failure(error):
 
 def test_an_item_that_raises_fails_alone():
     results = Batcher(4).run(6, FIRST_ATTEMPT, lambda items: [6 // (item - 2) for item in items])
-    assert results == [-3, -6, Failed("ZeroDivisionError: integer division or modulo by zero"), 6, 3, 2]
+    assert results == [-3, -6, Failed("ZeroDivisionError: division by zero"), 6, 3, 2]
 
 
 @pytest.mark.parametrize(("deadly", "preemptions"), [({5}, 0), ({0, 1, 6}, 0), (set(), 3)])
