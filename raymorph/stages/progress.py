@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,9 @@ TERMINAL_REFRESH_SECONDS = 0.1
 LOG_REFRESH_SECONDS = 30
 SECONDS_PER_UNIT = {"days": 86400, "h": 3600, "min": 60}
 STDERR_DESCRIPTOR = 2
+
+# tqdm's own lock is shared between processes. That starts a tracker process, which warns of a leak after Ctrl-C.
+tqdm.set_lock(threading.RLock())
 
 
 @dataclass(frozen=True)

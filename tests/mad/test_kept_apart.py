@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from xml.etree import ElementTree
 
 import pytest
+import torch
 
 from raymorph.errors import UserError
 from raymorph.mad.dataset import MorphDataset
@@ -148,3 +149,11 @@ def test_a_warning_names_only_the_cells_that_a_table_lacks():
         "table have a dash.",
         "morcode, wali: too few morphs or people for an APCER of 5 %, so that point is not given.",
     ]
+
+
+@pytest.mark.slow
+def test_a_data_loaders_worker_reads_the_same_items(varied):
+    data = MorphDataset(varied, "test", methods=["landmark-splice-a"])
+    ((images, labels),) = torch.utils.data.DataLoader(data, batch_size=len(data), num_workers=1)
+    assert torch.equal(images, torch.stack([data[index][0] for index in range(len(data))]))
+    assert torch.equal(labels, data.labels)
