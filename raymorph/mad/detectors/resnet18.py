@@ -7,7 +7,6 @@ import numpy as np
 import safetensors.torch
 import torch
 import torch.nn.functional as F
-import torchvision
 from PIL import Image
 from torch import Tensor, nn
 
@@ -53,6 +52,8 @@ class ResNet18Detector(MorphDetector):
 
     @torch.no_grad()
     def score(self, learned: Mapping[str, Tensor], examples: Examples) -> np.ndarray:
+        import torchvision  # It takes over a second, which the other detectors' workers can save.
+
         classifier = _Classifier(torchvision.models.resnet18())
         classifier.load_state_dict(learned)
         classifier.eval()
@@ -63,6 +64,8 @@ class ResNet18Detector(MorphDetector):
 
     def load_weights(self, path: Path) -> nn.Module:
         """The ImageNet network. timm's tensors have the names of torchvision's."""
+        import torchvision  # It takes over a second, which the other detectors' workers can save.
+
         network = torchvision.models.resnet18()
         network.load_state_dict(safetensors.torch.load_file(path))
         return network
