@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -52,9 +53,7 @@ class ResNet18Detector(MorphDetector):
 
     @torch.no_grad()
     def score(self, learned: Mapping[str, Tensor], examples: Examples) -> np.ndarray:
-        import torchvision  # It takes over a second, which the other detectors' workers can save.
-
-        classifier = _Classifier(torchvision.models.resnet18())
+        classifier = _Classifier(_untrained_resnet18())
         classifier.load_state_dict(learned)
         classifier.eval()
         logits = []
@@ -64,9 +63,7 @@ class ResNet18Detector(MorphDetector):
 
     def load_weights(self, path: Path) -> nn.Module:
         """The ImageNet network. timm's tensors have the names of torchvision's."""
-        import torchvision  # It takes over a second, which the other detectors' workers can save.
-
-        network = torchvision.models.resnet18()
+        network = _untrained_resnet18()
         network.load_state_dict(safetensors.torch.load_file(path))
         return network
 
@@ -140,3 +137,9 @@ def _augment(images: Tensor, random: np.random.Generator) -> Tensor:
     shifted = torch.stack(crops)
     is_mirrored = torch.from_numpy(random.random((len(images), 1, 1, 1)) < 0.5)
     return torch.where(is_mirrored, shifted.flip(-1), shifted)
+
+
+def _untrained_resnet18() -> Any:
+    import torchvision  # This takes over a second, which the workers of other detectors can save.
+
+    return torchvision.models.resnet18()
