@@ -63,7 +63,16 @@ def read_config(line: CommandLine) -> ConfigFile:
     header = build_settings(ConfigHeader, {key: content[key] for key in content if key in header_keys}, location)
     if header.preset not in (None, *PRESETS):
         raise UserError(f'{location}: no preset "{header.preset}"; use one of {", ".join(PRESETS)}')
-    return ConfigFile(header, sections={key: content[key] for key in content if key not in header_keys})
+    sections = {key: content[key] for key in content if key not in header_keys}
+    if isinstance(sections.get(METHODS_SECTION), dict):
+        sections[METHODS_SECTION] = _without_unset_short_settings(sections[METHODS_SECTION])
+    return ConfigFile(header, sections)
+
+
+def _without_unset_short_settings(section: dict[str, Any]) -> dict[str, Any]:
+    """A file that was dumped from Python has a null for each short setting. As in Python, that means "not given"."""
+    short_names = short_settings()
+    return {name: value for name, value in section.items() if value is not None or name not in short_names}
 
 
 def read_defaults(line: CommandLine) -> Defaults:

@@ -16,6 +16,7 @@ from raymorph import jobs
 from raymorph.cli import main
 from raymorph.cli.commands import COMMANDS
 from raymorph.cli.parsing import parse_command_line
+from raymorph.morphing.methods import METHODS
 from raymorph.morphing.settings import short_settings
 from raymorph.presets import PRESETS
 
@@ -273,3 +274,12 @@ def test_every_command_line_in_the_manual_and_in_the_help_parses():
     for command_line in documented + examples:
         if command_line not in ("--help", "--version"):
             parse(command_line)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("base", ["demo", "paper"])
+def test_settings_dumped_from_python_give_the_same_settings(printed_settings, preset, base):
+    methods = "--generate.method " + " ".join(METHODS)
+    Path("mine.yaml").write_text(yaml.safe_dump(asdict(PRESETS[preset])))
+    from_file = printed_settings(f"demo ws --preset {base} --config mine.yaml {methods}")
+    assert from_file == printed_settings(f"demo ws --preset {preset} {methods}")
