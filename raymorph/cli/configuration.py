@@ -64,15 +64,17 @@ def read_config(line: CommandLine) -> ConfigFile:
     if header.preset not in (None, *PRESETS):
         raise UserError(f'{location}: no preset "{header.preset}"; use one of {", ".join(PRESETS)}')
     sections = {key: content[key] for key in content if key not in header_keys}
-    if isinstance(sections.get(METHODS_SECTION), dict):
-        sections[METHODS_SECTION] = _without_unset_short_settings(sections[METHODS_SECTION])
-    return ConfigFile(header, sections)
+    return ConfigFile(header, _without_unset_short_settings(sections))
 
 
-def _without_unset_short_settings(section: dict[str, Any]) -> dict[str, Any]:
-    """A file that was dumped from Python has a null for each short setting. As in Python, that means "not given"."""
+def _without_unset_short_settings(sections: dict[str, Any]) -> dict[str, Any]:
+    """The sections of a YAML file without the short settings that are null. As in Python, null means "not given"."""
+    section = sections.get(METHODS_SECTION)
+    if not isinstance(section, dict):
+        return sections
     short_names = short_settings()
-    return {name: value for name, value in section.items() if value is not None or name not in short_names}
+    kept = {name: value for name, value in section.items() if value is not None or name not in short_names}
+    return sections | {METHODS_SECTION: kept}
 
 
 def read_defaults(line: CommandLine) -> Defaults:
@@ -170,8 +172,8 @@ def _note_flags_of_other_methods(settings: Preset, line: CommandLine) -> None:
 
 def to_yaml(settings: Preset, sections: list[str]) -> str:
     """These sections of the settings as a file for `--config`."""
-    content = {section: _to_plain(getattr(settings, section)) for section in sections}
-    return yaml.safe_dump(content, sort_keys=False)
+    content = {section: asdict(getattr(settings, section)) for section in sections}
+    return yaml.safe_dump(_without_unset_short_settings(content), sort_keys=False)
 
 
 def _workspace_preset(location: str) -> str | None:
@@ -181,11 +183,6 @@ def _workspace_preset(location: str) -> str | None:
     except Damaged:
         return None
     return workspace.preset if workspace else None
-
-
-def _short_field_names(settings: Any) -> set[str]:
-    """The fields that stand for a method's setting without the method's name."""
-    return {field.name for field in fields(settings) if field.metadata.get("short")}
 
 
 def _merge(settings: Any, changes: dict[str, Any]) -> dict[str, Any]:
@@ -206,15 +203,3 @@ def _merge(settings: Any, changes: dict[str, Any]) -> dict[str, Any]:
 
 def _is_scalar(value: object) -> bool:
     return isinstance(value, str | float | int)
-
-
-def _to_plain(settings: Any) -> dict[str, Any]:
-    """A settings dataclass as nested dicts, without the short fields that are unset."""
-    values = {}
-    short_names = _short_field_names(settings)
-    for field in fields(settings):
-        value = getattr(settings, field.name)
-        if value is None and field.name in short_names:
-            continue
-        values[field.name] = _to_plain(value) if is_dataclass(value) else value
-    return values
