@@ -51,11 +51,9 @@ def test_only_the_stages_import_ray_and_only_one_file_its_private_parts():
 
 def test_only_compute_uses_the_private_parts_of_torch():
     private = re.compile(r"torch(\.\w+)*\._[a-zA-Z]|torch\.ops\b|\._(modules|parameters|buffers|\w+_hooks)\b")
-    users = files_that_import(private)
-    for file, tree in TREES.items():
-        attributes = (ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Attribute))
-        if any(map(private.search, attributes)):
-            users.add(file)
+    pickled_name = re.compile(r'"torch\._utils\._rebuild_\w+"')  # Old checkpoints hold these, and nothing calls them.
+    users = {file for file, source in SOURCES.items() if private.search(pickled_name.sub("", source))}
+    users |= files_that_import(private)
     assert {file.split("/")[0] for file in users} == {"compute"}
 
 
